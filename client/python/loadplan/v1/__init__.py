@@ -1,0 +1,1 @@
+"""Generated from the protos by scripts/generate_stubs.py."""

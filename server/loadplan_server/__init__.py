@@ -1,0 +1,1 @@
+"""The side of loadplan that does I/O: the engine, its store, its tasks and its API."""

@@ -1,0 +1,1 @@
+"""Where the journal, the pipelines and the tokens are kept."""

@@ -1,0 +1,1 @@
+"""The task kinds, and the one interface that they share."""

@@ -1,0 +1,1 @@
+"""Warm worker processes, and the pool through which the engine uses them."""

@@ -1,0 +1,1 @@
+"""The pure side of loadplan: the language, the transition tables and the rules of flow."""

@@ -1,0 +1,1 @@
+"""The lifecycles of steps, runs, pipelines and schema runs, one transition table each."""
