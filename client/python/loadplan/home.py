@@ -42,7 +42,8 @@ def socket_path(home: Path) -> str:
     """A path to the home's socket that fits in a socket address. The socket itself is always in the home."""
     home = home.resolve()
     direct = str(home / SOCKET_NAME)
-    if len(os.fsencode(direct)) <= MAX_SOCKET_PATH_BYTES:
+    # A gRPC client reads a comma, even a quoted one, as the end of one address and the start of the next.
+    if len(os.fsencode(direct)) <= MAX_SOCKET_PATH_BYTES and "," not in direct:
         return direct
     # Not $TMPDIR, which can itself be too long.
     links = Path(f"/tmp/loadplan-{os.geteuid()}")
