@@ -64,7 +64,7 @@ def service_descriptors() -> list[ServiceDescriptor]:
 
 
 class Routes:
-    """Calls get UNAVAILABLE until `open` and after `close`, so a port can be served with no engine behind it."""
+    """Calls get UNAVAILABLE until `open` and after `close`, so a port can listen with no engine."""
 
     def __init__(self) -> None:
         routes = [Route.of(method) for service in service_descriptors() for method in service.methods]

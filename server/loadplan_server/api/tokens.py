@@ -61,9 +61,7 @@ class Tokens:
 
     async def create(self, name: str, role: int, request_id: str) -> str:
         if not NAME.fullmatch(name):
-            raise Invalid(
-                "a token's name is 1 to 64 ASCII letters, digits and '_.@+-', and starts with a letter or digit"
-            )
+            raise Invalid("a token's name is an ASCII letter or digit, then up to 63 more or any of '_.@+-'")
         if name.lower() in RESERVED_NAMES:
             raise Invalid(f"the name '{name}' is the engine's own")
         if role == ROLE_UNSPECIFIED or role not in Role.values():

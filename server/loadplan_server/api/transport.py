@@ -24,7 +24,7 @@ OPTIONS = (
     # Or a second server would bind the same port, and take half of the connections.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-    # By default gRPC cancels calls at random once 1,000 wait to be accepted, which one burst of starts exceeds.
+    # By default gRPC cancels calls at random once 1,000 wait to be accepted, as in a burst of starts.
     ("grpc.server.max_pending_requests", MAX_PENDING_CALLS),
     ("grpc.server.max_pending_requests_hard_limit", MAX_PENDING_CALLS),
     # Clients may ping to notice a dead engine, and we ping to free the streams of a dead client.

@@ -1,0 +1,43 @@
+"""The locks that give a home to one engine. The system frees them when their holder dies, however it dies."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import Self
+
+# Held by whoever has the store open.
+ENGINE_LOCK = "engine.lock"
+# Held by `serve` from its start, so that it can tell another server from an on-demand engine.
+SERVER_LOCK = "server.lock"
+
+
+class Lock:
+    """A file that names its holder's process. It is never deleted, or two could each lock their own."""
+
+    def __init__(self, path: Path) -> None:
+        # Python opens it close-on-exec, so no worker or task keeps it after the engine has gone.
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        self._is_held = False
+
+    def take(self, *, wait: bool = False) -> bool:
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        self._is_held = True
+        # One write of a fixed length covers whatever a killed holder left.
+        os.pwrite(self._descriptor, f"{os.getpid():<10}\n".encode(), 0)
+        return True
+
+    @property
+    def holder(self) -> str:
+        pid = os.pread(self._descriptor, 10, 0).decode(errors="replace").strip()
+        return f"process {pid}" if pid else "another process"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_held:
+            os.ftruncate(self._descriptor, 0)
+        os.close(self._descriptor)

@@ -1,0 +1,114 @@
+"""What a server tells those who look after it: Prometheus metrics, and a log line for each outcome.
+
+Both listen to the engine's commits. Counting uses plain integers, and the Prometheus library is loaded only
+to answer a scrape.
+"""
+
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+from loadplan_server import __version__
+from loadplan_server.api.routes import Routes
+from loadplan_server.engine.engine import Commit, Engine
+from loadplan_server.server_log import JsonLog
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+COMMIT_BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0)
+LOGGED_FIELDS = ("pipeline", "run", "attempt", "step", "reason", "error", "actor")
+LEVELS_OF_RUN_ENDS = {
+    "succeeded": "info",
+    "stopped": "warning",
+    "discarded": "warning",
+    "rolled_back": "warning",
+    "failed": "error",
+    "rollback_failed": "error",
+}
+
+
+class Metrics:
+    def __init__(self, routes: Routes) -> None:
+        self._routes = routes
+        self._transitions: Counter[tuple[str, str, str]] = Counter()
+        self._last_success_at: dict[str, float] = {}
+        self._commits = [0] * (len(COMMIT_BUCKETS_S) + 1)
+        self._committing_s = 0.0
+
+    def watch(self, engine: Engine) -> None:
+        engine.listeners.append(self._count)
+
+    def render(self) -> tuple[bytes, str]:
+        """The page to scrape, and its content type."""
+        import prometheus_client as prometheus
+
+        registry = prometheus.CollectorRegistry()
+        registry.register(self)  # type: ignore[arg-type]
+        prometheus.ProcessCollector(registry=registry)
+        return prometheus.generate_latest(registry), prometheus.CONTENT_TYPE_PLAIN_0_0_4
+
+    def collect(self) -> Iterator["Metric"]:
+        from prometheus_client import core
+
+        yield core.InfoMetricFamily("loadplan", "The server's version.", {"version": __version__})
+
+        transitions = core.CounterMetricFamily(
+            "loadplan_transitions",
+            "Steps, runs, pipelines and schema runs that entered a state.",
+            labels=("machine", "pipeline", "state"),
+        )
+        for transition, count in self._transitions.items():
+            transitions.add_metric(transition, count)
+        yield transitions
+
+        successes = core.GaugeMetricFamily(
+            "loadplan_last_success_timestamp_seconds",
+            "When a run of the pipeline last succeeded on this server.",
+            labels=("pipeline",),
+        )
+        for pipeline, at in self._last_success_at.items():
+            successes.add_metric((pipeline,), at)
+        yield successes
+
+        yield core.HistogramMetricFamily(
+            "loadplan_commit_duration_seconds",
+            "The time that the store takes to commit.",
+            buckets=list(zip([*map(str, COMMIT_BUCKETS_S), "+Inf"], accumulate(self._commits), strict=True)),
+            sum_value=self._committing_s,
+        )
+
+        calls = core.CounterMetricFamily("loadplan_calls", "Calls that ended.", labels=("method", "code"))
+        for answer, count in self._routes.answers.items():
+            calls.add_metric(answer, count)
+        yield calls
+        yield core.GaugeMetricFamily(
+            "loadplan_open_calls", "Calls and streams now open.", self._routes.in_flight
+        )
+
+    def _count(self, commit: Commit) -> None:
+        self._commits[bisect_left(COMMIT_BUCKETS_S, commit.duration_s)] += 1
+        self._committing_s += commit.duration_s
+        for event in commit.events:
+            self._transitions[event.machine, event.pipeline, event.to_state] += 1
+            if event.machine == "run" and event.to_state == "succeeded":
+                self._last_success_at[event.pipeline] = time.time()
+
+
+def log_outcomes(log: JsonLog, engine: Engine) -> None:
+    """Log each run's end, and each failure at the step where it began."""
+
+    def on_commit(commit: Commit) -> None:
+        for event in commit.events:
+            if event.machine == "run":
+                level = LEVELS_OF_RUN_ENDS.get(event.to_state)
+            else:
+                level = "warning" if event.to_state == "failed" and event.reason != "child" else None
+            if level and event.from_state != event.to_state:
+                fields = {name: value for name in LOGGED_FIELDS if (value := getattr(event, name))}
+                log.add(level, f"{event.machine} {event.to_state}", fields)
+
+    engine.listeners.append(on_commit)

@@ -1,0 +1,32 @@
+"""The engine that a client starts when there is no server. It lives while it has a live run or a call."""
+
+import asyncio
+from pathlib import Path
+
+from loadplan_server.api.routes import Routes
+from loadplan_server.api.transport import Gate, grpc_server
+from loadplan_server.hosting import host_engine
+from loadplan_server.options import DEFAULT_GRACE_S, DEFAULT_MAX_TASKS
+from loadplan_server.server_log import json_log
+
+FIRST_CALL_PATIENCE_S = 5.0
+
+
+async def run_until_idle(home: Path, stop: asyncio.Event) -> None:
+    routes = Routes()
+    local = grpc_server(Gate(routes, is_socket=True))
+    with json_log():
+        async with host_engine(
+            home, routes, local, on_demand=True, max_tasks=DEFAULT_MAX_TASKS, grace_s=DEFAULT_GRACE_S
+        ) as engine:
+
+            def stop_if_idle() -> None:
+                if not routes.in_flight and not engine.has_live_runs:
+                    # In the same turn of the loop, so that no call slips in between the look and the exit.
+                    routes.close()
+                    stop.set()
+
+            routes.on_idle = stop_if_idle
+            engine.listeners.append(lambda _commit: stop_if_idle())
+            asyncio.get_running_loop().call_later(FIRST_CALL_PATIENCE_S, stop_if_idle)
+            await stop.wait()
