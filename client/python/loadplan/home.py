@@ -70,5 +70,8 @@ def _make_private_folder(path: Path) -> None:
     path.mkdir(mode=0o700, exist_ok=True)
     if not (_is_mine(path, follow_symlinks=False) and _is_mine(path)):
         raise PermissionError(f"{path} belongs to another user")
-    if stat.S_IMODE(path.stat().st_mode) != 0o700:
+    mode = stat.S_IMODE(path.stat().st_mode)
+    if mode & stat.S_ISVTX:
+        raise PermissionError(f"{path} is shared by all users")
+    if mode != 0o700:
         path.chmod(0o700)

@@ -1,0 +1,181 @@
+"""Makes calls so that they survive an engine's restart: it retries, and a repeated request acts once."""
+
+import math
+import os
+import re
+import time
+from collections.abc import AsyncGenerator, Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from loadplan.addresses import parse_addresses
+from loadplan.endpoints import Endpoint, HomeEngine, Metadata, Servers
+from loadplan.errors import InvalidInput, LoadplanError, Unreachable
+from loadplan.home import find_home
+from loadplan.link import CONNECT_TIMEOUT_S, LONG_ERRORS_HEADER, Link, method_of
+from loadplan.status import error_of
+from loadplan.transports import Transport
+
+Reply = TypeVar("Reply", bound=Message)
+StrPath = str | os.PathLike[str]
+
+PATIENCE_S = 30.0
+FIRST_PAUSE_S = 0.01
+LONGEST_PAUSE_S = 0.25
+
+# gRPC has one code for a server that was never there, and for one that cut a call off or is standing by.
+_NO_CONNECTION = re.compile("failed to connect|errors resolving|DNS resolution failed")
+
+
+class Outage:
+    """The failures that one call has met in a row."""
+
+    def __init__(self) -> None:
+        self.began = time.monotonic()
+        self.pause_s = FIRST_PAUSE_S
+
+
+class Session:
+    def __init__(
+        self,
+        transport: Transport,
+        address: str | None,
+        token: str | None,
+        home: StrPath | None,
+        tls_root: StrPath | None,
+        patience_s: float,
+    ) -> None:
+        self._transport = transport
+        self._patience_s = patience_s
+        self._metadata = _authorization(os.environ.get("LOADPLAN_TOKEN", "") if token is None else token)
+        self._has_answered = False
+        self._closed = False
+        self.sleep = transport.sleep
+        self._endpoint: Endpoint
+        if address and home:
+            raise InvalidInput("give a server's address or a home, not both")
+        if not home and (address := address or os.environ.get("LOADPLAN_SERVER")):
+            root = _read_tls_root(tls_root or os.environ.get("LOADPLAN_TLS_ROOT"))
+            self._endpoint = Servers(transport, parse_addresses(address, has_tls_root=bool(root)), root)
+        else:
+            self._endpoint = HomeEngine(transport, Path(home or find_home()).absolute(), self._metadata)
+
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self._endpoint, Servers)
+
+    async def call(self, request: Any, reply_type: type[Reply], timeout_s: float | None = None) -> Reply:
+        """Make the unary call that takes this type of request."""
+        method = method_of(request.__class__)
+        if method.takes_request_id:
+            request.request_id = os.urandom(16).hex()
+        metadata = self._metadata
+        if method.takes_source and request.HasField("source"):
+            metadata = (*metadata, LONG_ERRORS_HEADER)
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        outage = None
+        while True:
+            link, sent = None, math.inf
+            try:
+                link = await self._link()
+                if method.takes_environment:
+                    request.environment.clear()
+                    if self._endpoint.on_demand:
+                        request.environment.update(_environment())
+                sent = time.monotonic()
+                left_s = None if deadline is None else deadline - sent
+                reply: Reply = await self._transport.result(
+                    link.stub(request, reply_type)(request, timeout=left_s, metadata=metadata)
+                )
+            except Exception as failure:
+                # A call that was held this long had reached an engine: any earlier outage was over.
+                if outage is None or time.monotonic() - sent > CONNECT_TIMEOUT_S + 1:
+                    outage = Outage()
+                await self._recover(failure, link, outage)
+            else:
+                self._has_answered = True
+                return reply
+
+    async def pages(self, request: Any, reply_type: type[Reply]) -> AsyncGenerator[Reply, None]:
+        """Each reply of a paged call."""
+        while True:
+            reply: Any = await self.call(request, reply_type)
+            yield reply
+            if not reply.next_page_token:
+                return
+            request.page_token = reply.next_page_token
+
+    async def stream(
+        self, request: Message, reply_type: type[Reply], on_cut: Callable[[], object] = lambda: None
+    ) -> AsyncGenerator[Reply, None]:
+        """Each message of a stream. After a cut, `request` is sent again as it then stands."""
+        outage = None
+        while True:
+            link = call = None
+            try:
+                link = await self._link()
+                call = link.stub(request, reply_type)(request, metadata=self._metadata)
+                while (reply := await self._transport.read(call)) is not None:
+                    self._has_answered, outage = True, None
+                    yield reply
+                return
+            except Exception as failure:
+                outage = outage or Outage()
+                await self._recover(failure, link, outage)
+                on_cut()
+            finally:
+                if call is not None:
+                    call.cancel()
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._endpoint.close()
+
+    async def _link(self) -> Link:
+        if self._closed:
+            raise LoadplanError("the client is closed")
+        return await self._endpoint.link()
+
+    async def _recover(self, failure: Exception, link: Link | None, outage: Outage) -> None:
+        """Pause before the next try, or raise if there should be none."""
+        import grpc
+
+        if not isinstance(failure, grpc.RpcError):
+            raise failure
+        error = error_of(failure)
+        self._has_answered |= not _NO_CONNECTION.search(str(error))
+        if not isinstance(error, Unreachable):
+            raise error from None
+        patience_s = self._patience_s
+        if not self._has_answered:
+            patience_s = min(patience_s, self._endpoint.first_contact_s)
+        if time.monotonic() - outage.began >= patience_s:
+            raise Unreachable(f"cannot reach the engine {self._endpoint.description}: {error}") from None
+        self._endpoint.failed(link)
+        await self.sleep(outage.pause_s)
+        outage.pause_s = min(2 * outage.pause_s, LONGEST_PAUSE_S)
+
+
+def _authorization(token: str) -> Metadata:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise InvalidInput("the token has characters that no token has")
+    return (("authorization", f"Bearer {token}"),) if token else ()
+
+
+def _read_tls_root(path: StrPath | None) -> bytes | None:
+    try:
+        return Path(path).read_bytes() if path else None
+    except OSError as error:
+        raise InvalidInput(f"{path}: cannot read the root certificate: {error.strerror}") from None
+
+
+def _environment() -> dict[str, str]:
+    """This process's environment, less the variables that are not UTF-8, which protobuf cannot carry."""
+    return {name: value for name, value in os.environ.items() if _is_unicode(name + value)}
+
+
+def _is_unicode(text: str) -> bool:
+    return text.isascii() or text.encode(errors="ignore").decode() == text
