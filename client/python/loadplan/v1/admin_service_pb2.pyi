@@ -188,7 +188,9 @@ class CreateTokenRequest(_message.Message):
     request_id: _builtins.str
     """Any unique text. A call that repeats it acts once."""
     name: _builtins.str
-    """Unique among tokens. Events give it as the actor."""
+    """Unique among tokens. Events give it as the actor. An ASCII letter or digit, then up to 63 more or any of
+    `_.@+-`; not "schedule".
+    """
     role: _access_pb2.Role.ValueType
     """What it may do."""
     def __init__(
