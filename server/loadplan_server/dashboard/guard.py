@@ -59,5 +59,5 @@ class Guard:
             return f"this server does not answer to '{host}'; if it should, start it with --public-url"
         origin = headers.get("origin")
         if origin is not None and origin not in (f"{scope['scheme']}://{host}", self._public_origin or None):
-            return f"pages from '{origin}' may not call this server; if that is its proxy, give it as --public-url"
+            return f"pages from '{origin}' may not call this server; a proxy's address needs --public-url"
         return ""

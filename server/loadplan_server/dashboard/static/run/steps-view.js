@@ -1,0 +1,90 @@
+// The tree beside the panel, and which step is chosen.
+
+import { call } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { place, setQuery } from "../lib/links.js";
+import { stepPanel } from "./step-panel.js";
+import { StepTree } from "./tree.js";
+
+const FILTERS = new Map([
+  ["", { label: "All steps" }],
+  ["failed", { label: "Failed", states: ["failed", "undo_failed", "ignored"] }],
+  ["running", { label: "Running", states: ["running", "undoing"] }],
+  ["waiting", { label: "Waiting", states: ["waiting"] }],
+  ["skipped", { label: "Skipped", states: ["skipped"] }],
+]);
+
+/** Gives the view's element, and the function that brings it up to date with `view.run`. */
+export function stepsView(view, signal) {
+  const panel = stepPanel(view, signal);
+  const tree = new StepTree({ signal, onSelect, onError: view.refresh });
+  const readSteps = async (filter) =>
+    (await call("RunService/ListSteps", { ...view.scope, ...filter }, signal)).steps;
+  const chosen = () => place().query.get("step") ?? "";
+  let shown = "";
+  let revealed = null;
+
+  function onSelect(step, { pointed }) {
+    shown = revealed = step.path;
+    setQuery({ step: step.path });
+    panel.show(step);
+    // On a narrow screen the panel is below the tree.
+    const below = panel.element.offsetTop > tree.element.offsetTop;
+    if (pointed && below && !step.childCount) panel.element.scrollIntoView({ behavior: "smooth" });
+  }
+
+  /** Until the user chooses, the panel follows a task that is running. */
+  async function busyStep() {
+    const busy = view.run.ended
+      ? []
+      : await readSteps({ states: FILTERS.get("running").states, pageSize: 50 });
+    const tasks = busy.filter((step) => !step.childCount).map((step) => step.path);
+    return tasks.includes(shown) ? shown : (tasks[0] ?? shown);
+  }
+
+  async function update() {
+    const { run } = view;
+    const choice = chosen();
+    const notable = choice || run.failure?.step || run.approvals[0];
+    const [path] = await Promise.all([
+      notable || busyStep(),
+      tree.update(run, view.scope, FILTERS.get(place().query.get("show"))?.states),
+    ]);
+    const [step] = path ? await readSteps({ paths: [path] }) : [];
+    // The user may have chosen another meanwhile.
+    const overtaken = chosen() !== choice;
+    if (!overtaken) {
+      shown = path;
+      panel.show(step, path ? `This run has no step “${path}”.` : undefined);
+    }
+    const reveal = !overtaken && path !== revealed && (Boolean(notable) || revealed === null);
+    if (reveal) revealed = path;
+    await tree.select(shown, reveal);
+  }
+
+  function change(query) {
+    revealed = null;
+    setQuery(query);
+    view.refresh();
+  }
+
+  const finder = h("input", {
+    type: "search",
+    placeholder: "Go to a step's path",
+    "aria-label": "Go to step",
+    "data-key": "/",
+  });
+  const option = ([value, { label }]) =>
+    h("option", { value, selected: value === place().query.get("show") }, label);
+  const filter = h(
+    "select",
+    { "aria-label": "Show", onchange: () => change({ show: filter.value }) },
+    [...FILTERS].map(option),
+  );
+  function onsubmit(event) {
+    event.preventDefault();
+    change({ step: finder.value.trim() });
+  }
+  const tools = h("form.filters.tree-tools", { onsubmit }, finder, filter);
+  return { element: h("div.steps", h("section.card.tree-card", tools, tree.element), panel.element), update };
+}
