@@ -61,7 +61,7 @@ The package is `loadplan.v1`, in [protos/](../../protos/loadplan/v1). For client
 | `UNIMPLEMENTED` | `UNIMPLEMENTED` | This engine does not offer the method. |
 | `INTERNAL` | `INTERNAL` | A bug, which the engine has logged. The call may have had an effect. |
 
-The engine's errors carry a `google.rpc.Status`, whose `google.rpc.ErrorInfo` has the domain `loadplan` and that
+The engine's errors carry a `google.rpc.Status`, whose `ErrorInfo` has the domain `loadplan` and that
 `reason`. gRPC libraries drop large trailers, so a long error is cut to fit, and the `ErrorInfo`'s
 `metadata["omitted"]` counts the mistakes, files or characters left out. A client that has raised its
 limit on metadata gets more by sending the header `loadplan-error-bytes: N`.
