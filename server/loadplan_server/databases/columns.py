@@ -1,9 +1,11 @@
 """A column's type, in terms that every database shares."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from loadplan_machines.language.values import exact
 
@@ -29,7 +31,9 @@ DOUBLE_DIGITS = 15  # a decimal of so many digits comes back from a double uncha
 BATCH_ROWS = 1000
 BATCH_BYTES = 2_000_000
 
+Row = TypeVar("Row", bound=Sequence[Any])
 Batch = Sequence[Sequence[Any]]
+Batches = Iterable[Batch]
 
 
 class Column(NamedTuple):
@@ -44,10 +48,15 @@ class Column(NamedTuple):
 
 class Rows(NamedTuple):
     columns: list[Column]
-    batches: Iterable[Batch]
+    batches: Batches
 
 
-def in_batches(rows: Iterable[Sequence[Any]]) -> Iterator[Batch]:
+def loosely(name: str) -> str:
+    """A name without what people vary in typing it: `Order Date` is `order_date`."""
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def in_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Lists of rows, which are shorter where a sample shows the rows to be large."""
     rows = iter(rows)
     count = 16

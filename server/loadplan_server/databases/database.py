@@ -9,7 +9,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from loadplan_machines.errors import Refusal
-from loadplan_server.databases.columns import Batch, Column, Rows
+from loadplan_server.databases.columns import Batch, Batches, Column, Rows, in_batches
 
 if TYPE_CHECKING:
     import sqlalchemy
@@ -117,7 +117,8 @@ class Database(ABC):
             with self.working():
                 self._commit()
         except BaseException:
-            self._tidy("rollback")
+            with self._cancelling, suppress(*self.errors):
+                self.connection.rollback()
             raise
 
     def quote(self, *parts: str) -> str:
@@ -154,9 +155,7 @@ class Database(ABC):
         # Unlike TRUNCATE, this is part of the transaction everywhere, and readers see the old rows meanwhile.
         self.execute(f"delete from {table}")
 
-    def write(
-        self, table: str, names: Sequence[str], batches: Iterable[Batch], *, native: bool = False
-    ) -> int:
+    def write(self, table: str, names: Sequence[str], batches: Batches, *, native: bool = False) -> int:
         """Add rows by the fastest path, inside a transaction, and count them. `table` is a quoted name.
 
         `native` says that the rows come from a `read` of this kind of database, and need no converting.
@@ -189,6 +188,9 @@ class Database(ABC):
 
     def on_notice(self, callback: Callable[[str], None]) -> None:  # noqa: B027
         """Pass on what the server says along the way, where it does."""
+
+    def is_same_kind(self, other: "Database") -> bool:
+        return type(self) is type(other)
 
     def shares_locks_with(self, other: "Database") -> bool:
         """Whether a read of the other would stand in the way of a write to this one."""
@@ -223,6 +225,13 @@ class Database(ABC):
 
     def _commit(self) -> None:
         self.connection.commit()
+
+    def _batches(self, rows: Iterable[Sequence[Any]]) -> Iterator[Batch]:
+        with self.working():
+            for batch in in_batches(rows):
+                self.check_cancelled()
+                yield batch
+        self.check_cancelled()
 
     def _message(self, error: Exception) -> str:
         return str(error).strip()

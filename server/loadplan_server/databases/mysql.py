@@ -8,11 +8,11 @@ from typing import Any
 
 import pymysql
 from pymysql.constants import FIELD_TYPE, FLAG, SERVER_STATUS
-from pymysql.converters import conversions
+from pymysql.converters import conversions, escape_datetime
 from pymysql.cursors import SSCursor
 from sqlalchemy.dialects.mysql.pymysql import MySQLDialect_pymysql
 
-from loadplan_server.databases.columns import DOUBLE_DIGITS, Batch, Column, Kind, Rows, in_batches
+from loadplan_server.databases.columns import DOUBLE_DIGITS, Batches, Column, Kind, Rows
 from loadplan_server.databases.database import (
     CONNECT_TIMEOUT_S,
     Converter,
@@ -60,6 +60,8 @@ _TYPES = {
 }
 # A TIME stays text: as a timedelta, -00:30:00 would be written "-1 day, 23:30:00".
 _CONVERSIONS = {key: value for key, value in conversions.items() if key != FIELD_TYPE.TIME}
+# The driver would drop a time zone, and keep the time on the clock.
+_CONVERSIONS[datetime] = lambda value, _: escape_datetime(value.astimezone(UTC) if value.tzinfo else value)
 
 
 def open_database(url: str, must_exist: bool) -> Database:
@@ -120,18 +122,12 @@ class Mysql(Database):
                 raise DatabaseError("the statement gives no rows")
             fields = cursor._result.fields  # `description` lacks the flags and the character sets
             bits = [index for index, field in enumerate(fields) if field.type_code == FIELD_TYPE.BIT]
-            yield Rows([_column(field) for field in fields], self._batches(cursor, bits))
+            rows = cursor.fetchall_unbuffered()
+            if bits:
+                rows = (_with_numbers(row, bits) for row in rows)
+            yield Rows([_column(field) for field in fields], self._batches(rows))
 
-    def _batches(self, cursor: SSCursor, bits: list[int]) -> Iterator[Batch]:
-        with self.working():
-            for batch in in_batches(cursor.fetchall_unbuffered()):
-                self.check_cancelled()
-                yield [_with_numbers(row, bits) for row in batch] if bits else batch
-        self.check_cancelled()
-
-    def write(
-        self, table: str, names: Sequence[str], batches: Iterable[Batch], *, native: bool = False
-    ) -> int:
+    def write(self, table: str, names: Sequence[str], batches: Batches, *, native: bool = False) -> int:
         # Refuse what does not fit instead of cutting it, and keep a key of 0 instead of numbering it anew.
         self.execute("set sql_mode = concat(@@sql_mode, ',STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO')")
         return super().write(table, names, batches, native=native)

@@ -14,7 +14,15 @@ from psycopg.pq import TransactionStatus
 from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
-from loadplan_server.databases.columns import BATCH_ROWS, DOUBLE_DIGITS, Batch, Column, Kind, Rows, in_batches
+from loadplan_server.databases.columns import (
+    BATCH_ROWS,
+    DOUBLE_DIGITS,
+    Batch,
+    Batches,
+    Column,
+    Kind,
+    Rows,
+)
 from loadplan_server.databases.database import (
     CONNECT_TIMEOUT_S,
     Database,
@@ -111,7 +119,7 @@ class Postgres(Database):
                         cursor.adapters.register_loader(info.oid, TextLoader)
                 cursor.execute(query, params)
                 columns = [_column(each) for each in cursor.description or ()]
-            yield Rows(columns, self._batches(cursor))
+            yield Rows(columns, self._fetched(cursor))
         finally:
             with self._cancelling:
                 try:
@@ -121,21 +129,17 @@ class Postgres(Database):
             if own_transaction:
                 self._tidy("rollback")
 
-    def _batches(self, cursor: psycopg.ServerCursor[Any]) -> Iterator[Batch]:
+    def _fetched(self, cursor: psycopg.ServerCursor[Any]) -> Iterator[Batch]:
         def rows() -> Iterator[Sequence[Any]]:
-            with self.working():
-                while fetched := cursor.fetchmany(cursor.itersize):
-                    yield from fetched
+            while fetched := cursor.fetchmany(cursor.itersize):
+                yield from fetched
 
         cursor.itersize = 16
-        for batch in in_batches(rows()):
-            self.check_cancelled()
-            cursor.itersize = len(batch)
+        for batch in self._batches(rows()):
+            cursor.itersize = len(batch)  # which follows the size of the rows
             yield batch
 
-    def write(
-        self, table: str, names: Sequence[str], batches: Iterable[Batch], *, native: bool = False
-    ) -> int:
+    def write(self, table: str, names: Sequence[str], batches: Batches, *, native: bool = False) -> int:
         statement = f"copy {table} ({', '.join(map(self.quote, names))}) from stdin"
         count = 0
         with self.working():

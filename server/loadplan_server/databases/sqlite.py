@@ -17,13 +17,11 @@ from urllib.parse import parse_qsl, unquote, urlencode
 from loadplan_machines.language.values import to_text
 from loadplan_server.databases.columns import (
     DOUBLE_DIGITS,
-    Batch,
     Column,
     Kind,
     Rows,
     as_double_or_integer,
     decimals_of,
-    in_batches,
 )
 from loadplan_server.databases.database import Converter, Database, DatabaseError, Reader, Result, read_cursor
 
@@ -120,12 +118,6 @@ class Sqlite(Database):
             columns = [column._replace(name=name) for column, name in zip(described, names, strict=True)]
             yield Rows(columns, self._batches(cursor))
 
-    def _batches(self, cursor: sqlite3.Cursor) -> Iterator[Batch]:
-        with self.working():
-            for batch in in_batches(cursor):
-                self.check_cancelled()
-                yield batch
-
     def _execute(self, text: str, params: Any, reader: Reader) -> Result:
         def attempt() -> Result:
             with closing(self.connection.execute(text, params or ())) as cursor:
@@ -181,7 +173,7 @@ class Sqlite(Database):
             return _as_text
         if column.kind in ("decimal", "bigint"):
             return partial(_as_number, column.scale)
-        return _as_stored
+        return _as_spelt if column.kind == "unknown" and column.declared else _as_stored
 
 
 def _column(name: str, declared: str) -> Column:
@@ -203,6 +195,13 @@ def _as_stored(value: Any) -> Any:
         number = as_double_or_integer(value)
         return to_text(value) if number is None else number
     return value.isoformat(" ") if isinstance(value, datetime) else to_text(value)
+
+
+def _as_spelt(value: Any) -> Any:
+    """A value for a column whose type SQLite does not know, such as STRING, and so takes for a number."""
+    if isinstance(value, str) and re.fullmatch(r"0[0-9]+|[0-9]{19,}", value):
+        raise ValueError(f"SQLite would turn '{value}' into another number; declare the column TEXT")
+    return _as_stored(value)
 
 
 def _as_text(value: Any) -> Any:
