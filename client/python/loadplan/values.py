@@ -2,30 +2,25 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
-from typing import Any
+from typing import Any, NoReturn
 
 from loadplan.errors import InvalidInput
 
+# `json` cannot write a Decimal as a number. It quotes the digits after this mark, and we unquote them.
+_DECIMAL_MARK = os.urandom(16).hex()
+_MARKED_DECIMAL = re.compile(f'"{_DECIMAL_MARK}([^"]*)"')
+
 
 def encode(value: Any) -> str:
-    match value:
-        case Decimal() if value.is_finite():
-            return str(value)
-        case date():
-            return f'"{value.isoformat()}"'
-        case os.PathLike():
-            return json.dumps(os.fspath(value))
-        case Mapping():
-            return f"{{{','.join(f'{json.dumps(str(key))}:{encode(item)}' for key, item in value.items())}}}"
-        case list() | tuple():
-            return f"[{','.join(map(encode, value))}]"
     try:
-        return json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError):
-        raise InvalidInput(f"{value!r} cannot be a variable's value") from None
+        text = json.dumps(value, default=_writable, allow_nan=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"cannot send this value: {error}") from None
+    return _MARKED_DECIMAL.sub(r"\1", text)
 
 
 def encode_each(values: Mapping[str, Any] | None) -> dict[str, str] | None:
@@ -33,4 +28,22 @@ def encode_each(values: Mapping[str, Any] | None) -> dict[str, str] | None:
 
 
 def decode(text: str) -> Any:
-    return json.loads(text, parse_float=Decimal)
+    return json.loads(text, parse_float=Decimal, parse_constant=_refuse)
+
+
+def _writable(value: Any) -> Any:
+    match value:
+        case Decimal() if value.is_finite():
+            return f"{_DECIMAL_MARK}{value}"
+        case date():
+            return value.isoformat()
+        case os.PathLike():
+            return os.fspath(value)
+        case Mapping():
+            return dict(value)
+        case _:
+            _refuse(value)
+
+
+def _refuse(value: Any) -> NoReturn:
+    raise ValueError(f"{value!r} has no form in JSON")

@@ -1,0 +1,85 @@
+"""Follows a run on a terminal, as a tree that is redrawn in place."""
+
+import sys
+import threading
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from loadplan import Client, Event, LoadplanError, Run
+from loadplan_cli.output import Line, Span, render
+from loadplan_cli.screens.advice import decisions
+from loadplan_cli.screens.tree import Tree, headline
+from loadplan_cli.screens.words import BUSY_STATES, Commands
+
+FRAME_S = 0.2
+# However slowly the engine answers, looking at a run takes only this share of its time.
+MAX_SHARE_OF_TIME = 0.1
+MAX_APPROVALS_SHOWN = 2
+
+
+class Tally:
+    """Which steps have ended inside each group that is still busy."""
+
+    def __init__(self) -> None:
+        self._ended: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+
+    def note(self, event: Event) -> None:
+        if event.machine != "step" or event.state in BUSY_STATES:
+            return
+        parent, _, name = event.step.rpartition("/")
+        if event.state == "pending":
+            self._ended[event.run, parent].discard(name)
+        elif name and not name.startswith("@"):
+            self._ended[event.run, parent].add(name)
+        # A group that resumes keeps its children that are done. No other needs its count again.
+        if event.state == "succeeded" or event.trigger == "reset":
+            self._ended.pop((event.run, event.step), None)
+
+    def count(self, run: str, path: str) -> int:
+        return len(self._ended.get((run, path), ()))
+
+
+def follow_live(client: Client, run: Run) -> None:
+    """The events only feed the counts. The picture is read from the engine, a screenful at a time."""
+    tally, command, has_ended = Tally(), Commands(), threading.Event()
+    tree = Tree(client, tally.count)
+    console = Console(file=sys.stdout)
+
+    def frame() -> Text:
+        now = client.get(run.id)
+        ended = tally.count(run.id, "")
+        head = [
+            *headline(now),
+            Span(f"  {ended:,} top-level steps ended" if ended > console.height else "", "dim"),
+        ]
+        foot: list[Line] = [
+            ["  ", Span(text, "bold")]
+            for path in now.approvals[:MAX_APPROVALS_SHOWN]
+            for text, _ in decisions(command, run.id, path)
+        ]
+        lines = [head, *tree.lines(run.id, max(4, console.height - len(foot) - 2)), *foot]
+        return Text.from_ansi(render(lines, sys.stdout).rstrip(), no_wrap=True, overflow="ellipsis")
+
+    def paint() -> None:
+        pause_s = 0.0
+        while not has_ended.wait(pause_s):
+            began = time.monotonic()
+            # If the engine is really gone, the watch says so.
+            with suppress(LoadplanError):
+                picture = frame()
+                if not has_ended.is_set():
+                    live.update(picture, refresh=True)
+            pause_s = max(FRAME_S, min(5.0, (time.monotonic() - began) / MAX_SHARE_OF_TIME))
+
+    with Live(console=console, auto_refresh=False, transient=True, vertical_overflow="crop") as live:
+        threading.Thread(target=paint, name="loadplan-painter", daemon=True).start()
+        try:
+            for event in client.watch(run.id):
+                tally.note(event)
+        finally:
+            has_ended.set()
