@@ -271,7 +271,7 @@ _METHODS: dict[type, dict[str, Callable[..., Any]]] = {
         "replace": _replace,
     },
     Mapping: {name: getattr(Mapping, name) for name in ("get", "items", "keys", "values")},
-    list: {"count": list.count, "index": list.index},
+    list: {name: getattr(list, name) for name in ("count", "index")},
     date: {
         "date": DATE_FILTERS["date"],
         "isoformat": to_text,

@@ -17,7 +17,7 @@ _LONGEST_BOUND_LIST = 500
 _JOINS_A_VALUE = re.compile(rf"[\w$@'\"`{SLOT}]")
 _BEFORE_A_NAME = frozenset({"into", "table", "join", "update", "."})
 _IN_QUOTES = (
-    "a value cannot stand inside quotes, as it is bound; drop the quotes, and join texts within the template, "
+    "a value cannot stand inside quotes, as it is bound; drop the quotes, and join texts in the template, "
     "as in {{ '%' ~ vars.name ~ '%' }}"
 )
 _GLUED = (
@@ -126,7 +126,8 @@ def render_sql(script: str, dialect: str, context: Context) -> list[Statement]:
     text, plans = _plans(script, dialect)
     statements = []
     for plan in plans:
-        writer, pieces, at = _Writer(dialect), [], plan.start
+        writer, at = _Writer(dialect), plan.start
+        pieces: list[str] = []
         for slot in plan.slots:
             expression, _, problem = slot.placement
             if problem:
