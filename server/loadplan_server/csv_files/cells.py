@@ -23,7 +23,7 @@ _SHOWN_CHARACTERS = 60
 class BadCell(Exception):
     def __init__(self, text: str, problem: str) -> None:
         shown = text if len(text) <= _SHOWN_CHARACTERS else text[:_SHOWN_CHARACTERS] + "…"
-        super().__init__(f"'{shown}' {problem}")
+        super().__init__(f"{shown!r} {problem}")
         self.text = text
 
 

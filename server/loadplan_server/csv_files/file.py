@@ -40,6 +40,7 @@ class CsvFile:
             raise Invalid("header_line counts from 1")
         try:
             encoding = codecs.lookup(options.encoding).name
+            "".encode(encoding)  # refuses codecs that are not for text
         except LookupError:
             raise Invalid(f"there is no encoding '{options.encoding}'; try utf-8, utf-16 or cp1252") from None
         self._encoding = "utf-8-sig" if encoding == "utf-8" else encoding

@@ -23,17 +23,22 @@ class Guess:
     """What one column's cells have shown so far."""
 
     def __init__(self, name: str, date_format: str) -> None:
-        self._name = name
+        self.name = name
         self._date_format = date_format
         self._shapes: set[str] = set()
+        self.odd_one = ""  # the first text in a column that has numbers or dates too
         self._decimals = 0
         self._beyond_double = False
 
     def add(self, cells: Sequence[str]) -> None:
-        for text in filter(None, map(str.strip, set(cells))):
-            if "text" in self._shapes:
-                return
-            self._shapes.add(shape := shape_of(text, self._date_format))
+        if "text" in self._shapes:
+            return
+        texts = filter(None, map(str.strip, dict.fromkeys(cells)))
+        shapes = {text: shape_of(text, self._date_format) for text in texts}
+        if len(self._shapes.union(shapes.values())) > 1:
+            self.odd_one = next((text for text, shape in shapes.items() if shape == "text"), "")
+        for text, shape in shapes.items():
+            self._shapes.add(shape)
             if shape == "decimal":
                 # The decimal mark is not settled yet, so allow for either.
                 for number in filter(None, (read_number(text, mark) for mark in MARKS)):
@@ -45,8 +50,8 @@ class Guess:
         kinds = (kind for shapes, kind in _KINDS_BY_SHAPES if self._shapes and self._shapes <= shapes)
         kind: Kind = next(kinds, "text")
         if kind == "decimal":
-            return Column(self._name, kind, scale=self._decimals, beyond_double=self._beyond_double)
-        return Column(self._name, kind)
+            return Column(self.name, kind, scale=self._decimals, beyond_double=self._beyond_double)
+        return Column(self.name, kind)
 
 
 def shape_of(text: str, date_format: str = "") -> Kind:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
+from loadplan_server.csv_files.numbers import read_number
 from loadplan_server.databases.columns import loosely
 
 _DELIMITERS = ",;\t|"
@@ -31,17 +32,22 @@ def find_header(lines: list[str], delimiter: str, header_line: int, known: Colle
     if not any(readings):
         return None
     wanted = set(map(loosely, known))
-
-    def matches(record: Header) -> int:
-        return len(wanted.intersection(map(loosely, record.cells)))
-
-    best = max((each for records in readings for each in records[: 1 if header_line else None]), key=matches)
-    if matches(best):
+    # Of lines that name the table's columns equally well, take the one that is as wide as its rows.
+    scored = [
+        (len(wanted.intersection(map(loosely, each.cells))), len(each.cells) == width, each)
+        for records in readings
+        for width in [_usual_width(records)[1]]
+        for each in records[: 1 if header_line else None]
+    ]
+    matches, _, best = max(scored, key=lambda each: each[:2])
+    if matches:
         return best
     records = max(readings, key=_regularity)
     if header_line:
         return records[0]
-    return next((each for each in records if not _is_title(each, records)), records[0])
+    width = _regularity(records)[1]
+    columns = max((each.filled for each in records if len(each.cells) == width), default=1)
+    return next((each for each in records[:-1] if not _is_title(each, width, columns)), records[0])
 
 
 def _records(lines: list[str], start: int, delimiter: str) -> list[Header]:
@@ -60,21 +66,19 @@ def _usual_width(records: list[Header]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
-def _regularity(records: list[Header]) -> tuple[bool, int, int]:
-    count, width = _usual_width(records)
-    # A file of one column may have a separator in every value, but has none in its header.
-    has_header = any(len(each.cells) == width and not re.search(r"^\W*\d", each.cells[0]) for each in records)
-    wide = Counter(len(each.cells) for each in records if len(each.cells) > 1)
-    if width == 1 and wide and len(records[-1].cells) > 1:  # more lines of titles than of rows
-        width = len(records[-1].cells)
-        count = wide[width]
-    return (has_header, count, width) if width > 1 else (True, 0, 0)
+def _regularity(records: list[Header]) -> tuple[int, int]:
+    """How many records are of the table's width under this delimiter, and that width."""
+    wide = [each for each in records if len(each.cells) > 1]
+    if not wide or (wide[-1] is not records[-1] and _usual_width(records)[1] == 1):
+        return 0, 1
+    if wide[0].delimiter == "," and all(read_number(",".join(each.cells), ",") for each in wide):
+        return -1, 1  # one column, of numbers with decimal commas
+    return _usual_width(wide)
 
 
-def _is_title(record: Header, records: list[Header]) -> bool:
-    """Whether this is too sparse to name the columns that the file has."""
-    columns = max(each.filled for each in records)
-    is_comment = record.cells[0].startswith("#") and len(record.cells) != _usual_width(records)[1]
-    # A header may lack its first name, as that of a data frame does. It is refused by name later.
+def _is_title(record: Header, width: int, columns: int) -> bool:
+    """Whether this is too sparse to name so many columns."""
+    is_comment = record.cells[0].startswith("#") and len(record.cells) != width
+    # A header may lack its first name, as that of a data frame does. That is refused by name later.
     lacks_first_name = not record.cells[0].strip() and record.filled == columns - 1
     return is_comment or (record.filled * 2 <= columns and not lacks_first_name)

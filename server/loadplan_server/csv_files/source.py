@@ -50,6 +50,9 @@ class CsvSource:
             for guess, cells in zip(guesses, batch, strict=True):
                 guess.add(cells)
             count += len(batch[0])
+        for guess in guesses:
+            if guess.odd_one:
+                self._log(f"column '{guess.name}' is made as text, as it holds {guess.odd_one[:60]!r}")
         self._guessed = [guess.column() for guess in guesses]
         return self._guessed
 
