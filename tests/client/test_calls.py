@@ -239,6 +239,8 @@ def test_a_failed_backup_leaves_the_older_one_alone(script, client, tmp_path):
         ("sql_file: sql/my café.sql", "sql/my café.sql", "utf-16"),
         ('sql_file: "sql/caf\\xE9 \\ud83d\\ude00.sql"', "sql/café \N{GRINNING FACE}.sql", "utf-8"),
         ("sql_file: 'sql/it''s\n    long.sql'", "sql/it's long.sql", "utf-8"),
+        ("workdir: sql # there\nsql_file: ./a b.sql", "sql/a b.sql", "utf-8"),
+        ('{"workdir": "sql/deep", "sql_file": "../a.sql"}', "sql/a.sql", "utf-8"),
         ("call: refresh-cubes\r\n", "refresh-cubes.yaml", "utf-8"),
     ],
 )

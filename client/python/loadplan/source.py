@@ -4,7 +4,7 @@ The client parses no YAML: the engine asks for what it lacks. But a server must 
 file of ours by asking for it, so a file is sent only if one that was already sent spells out its name.
 """
 
-import codecs
+import json
 import os
 import re
 from pathlib import Path
@@ -19,6 +19,7 @@ MAX_FILE_BYTES = 32 << 20
 
 _PATH_LETTER = r"[\w./-]"
 _STEPS_KEY = re.compile(r"""\bsteps["']?\s*:""")
+_WORKDIR = re.compile(r"""\bworkdir["']?\s*:\s*(?:"([^"]*)"|'([^']*)'|(.{1,1000}?)(?= #|, *\w+:|}|\n))""")
 # The escapes of YAML's and JSON's quoted strings that can be part of a file's name.
 _ESCAPES = re.compile(r"(?:\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U000[0-9a-fA-F]{5}|\\[\\\"])+")
 
@@ -50,12 +51,14 @@ def supply(source: Source, paths: list[str]) -> None:
     """Add each of these files to the source, or list it as absent."""
     text = "\n".join(map(_spelt_out, source.files.values()))
     words = {os.path.normpath(word) for word in set(re.findall(_PATH_LETTER + "+", text))}
+    workdirs = {os.path.join(source.folder, "".join(found).strip()) for found in _WORKDIR.findall(text)}
     answered = {*source.files, *source.absent}
     for path in paths:
         if path in answered:
             raise EngineError(f"the engine asked twice for {path}")
         # A called pipeline is written as NAME, and kept in NAME.yaml beside its caller.
         spellings = {os.path.normpath(path), path if "/" in path else path.removesuffix(".yaml")}
+        spellings.update(os.path.relpath(os.path.join(source.folder, path), start) for start in workdirs)
         if words.isdisjoint(spellings) and not any(_mentions(text, spelling) for spelling in spellings):
             raise EngineError(f"the engine asked for {path}, which {source.path} does not name")
         data = _read(Path(source.folder, path))
@@ -77,17 +80,19 @@ async def call_with_source(session: Session, request: Any, reply_type: type[Repl
 
 def _spelt_out(data: bytes) -> str:
     """A file's text, followed by the same with quoted strings' escapes and line folds undone."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8", errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     joined = re.sub(r"\\\r?\n[ \t]*\\?", "", text).replace("\\/", "/").replace("''", "'")
     plain = _ESCAPES.sub(lambda found: found[0].encode().decode("unicode_escape"), joined)
     paired = plain.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return f"{text}\n{' '.join(paired.split())}"
+    return f"{text}\n{' '.join(paired.split())}\n"
 
 
 def _mentions(text: str, path: str) -> bool:
     """Whether the text has this whole path, and not just a longer one that holds it."""
-    return bool(path and re.search(rf"(?<!{_PATH_LETTER})(?:\./)?{re.escape(path)}(?!{_PATH_LETTER})", text))
+    name = re.escape(path)
+    # The name comes first, and what precedes it is checked by looking back, so that this is a fast scan.
+    stands_alone = rf"(?<!{_PATH_LETTER}{name})|(?<=\./{name})(?<!{_PATH_LETTER}\./{name})"
+    return bool(path and re.search(rf"{name}(?:{stands_alone})(?!{_PATH_LETTER})", text))
 
 
 def _read(path: Path) -> bytes | None:

@@ -41,9 +41,9 @@ def _writable(value: Any) -> Any:
             return os.fspath(value)
         case Mapping():
             return dict(value)
-        case _:
-            _refuse(value)
+    raise TypeError(f"{value!r} has no form in JSON")
 
 
-def _refuse(value: Any) -> NoReturn:
-    raise ValueError(f"{value!r} has no form in JSON")
+def _refuse(word: str) -> NoReturn:
+    """`json` would take NaN and Infinity."""
+    raise ValueError(f"{word} is not JSON")
