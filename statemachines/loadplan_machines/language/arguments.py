@@ -188,7 +188,7 @@ def _spelt(value: Any) -> Any:
 
 
 def _storable(value: Any) -> Any:
-    """A value as plain JSON. A number that JSON or MessagePack would round becomes a template that gives it."""
+    """A value as plain JSON. A number that JSON or MessagePack would round becomes a template."""
     if isinstance(value, dict):
         return {key: _storable(each) for key, each in value.items()}
     if isinstance(value, list):

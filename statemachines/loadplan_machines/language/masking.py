@@ -7,19 +7,25 @@ from urllib.parse import unquote
 MASK = "***"
 
 _TEMPLATE = r"\{\{[^{}\n]{0,200}\}\}"
-# People leave "@", "/" and "#" unescaped in passwords, and database drivers accept some of that. So a
-# password runs to the last "@" of its word, unless what follows the colon is a port and a path.
+# People leave "@", "/", "#" and even spaces unescaped in passwords, and database drivers accept some of that.
 _PASSWORD = re.compile(
-    rf"://(?:{_TEMPLATE}|[^\s:/\[]){{0,256}}+:(?![0-9]{{1,5}}[/?\"',])"
-    rf"((?:{_TEMPLATE}|(?!://|\?\w+=)\S){{1,4096}})@"
-    rf"|[?&;](?:ssl_?)?(?:password|passwd|pwd)=((?:{_TEMPLATE}|[^\s&;\"']|'(?=\w))+)",
-    re.IGNORECASE,
+    rf"""
+    ://(?:{_TEMPLATE}|[^\s:/\[]){{0,256}}+:
+        (?![0-9]{{1,5}}(?:[?"'\s,}}]|/[^\s@]{{0,256}}?[?/=]|/@))  # a port, and what may follow one
+        (?:
+            ( (?:{_TEMPLATE}|(?!://)[^\s@]){{1,8192}}+           # up to the word's last "@" before a query
+              (?:@(?:(?!://|\?\w+=)[^\s@]){{0,256}}+){{0,16}} )@
+          | ((?![0-9]{{1,5}}/|\{{)(?:(?!://)[^\n@"]){{1,64}}+)@
+        )
+    | [?&;](?:ssl_?)?(?:password|passwd|pwd)=((?:{_TEMPLATE}|[^\s&;"']|'(?=\w))+)
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
 def _spans(text: str) -> Iterator[tuple[int, int]]:
     for match in _PASSWORD.finditer(text):
-        group = 1 if match[1] else 2
+        group = match.lastindex or 0
         if not re.fullmatch(_TEMPLATE, match[group]):
             yield match.span(group)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loadplan_machines.language.definition import CONTINUE, RAISE, Pipeline, Step
+from loadplan_machines.language.definition import CONTINUE, RAISE, OnException, Pipeline, Step
 from loadplan_machines.language.durations import format_duration
 from loadplan_machines.language.masking import mask_urls
 from loadplan_machines.language.step_model import LOOP_MAX_PARALLEL, RESTARTS
@@ -40,9 +40,7 @@ def _rows(steps: tuple[Step, ...], prefix: str, depth: int) -> Iterator[OutlineR
 
 
 def _settings(step: Step) -> list[str]:
-    exception = step.exception and ", then ".join(
-        filter(None, (step.exception.run, step.exception.ignore and "ignore"))
-    )
+    handling = step.exception or OnException()
     retry = step.retry
     settings = {
         **{key: step.args.get(key) for key in _SHOWN_ARGUMENTS},
@@ -56,7 +54,7 @@ def _settings(step: Step) -> list[str]:
         "max_errors": step.max_errors,
         "max_parallel": (step.kind, step.max_parallel) != ("for_each", LOOP_MAX_PARALLEL)
         and step.max_parallel,
-        "exception": exception,
+        "exception": ", then ".join(filter(None, (handling.run, "ignore" * handling.ignore))),
         "on_success": step.on_success != CONTINUE and _route(step.on_success),
         "on_failure": step.on_failure != RAISE and _route(step.on_failure),
         "undo_partial": step.undo_partial,

@@ -65,7 +65,5 @@ def jump_problem(siblings: Siblings | None, target: str | None) -> str:
     if target is None:
         return barrier and f"'stop' cannot leave {barrier}"
     names = (name for level in levels for name, position in level.positions.items() if position > level.at)
-    return (
-        objection
-        or f"no later sibling of this step, or of one around it, is named '{target}'{suggestion(target, names)}"
-    )
+    unknown = f"no later sibling of this step, or of one around it, is named '{target}'"
+    return objection or unknown + suggestion(target, names)

@@ -90,9 +90,7 @@ class References:
         if "{{" not in text.content:
             return
         try:
-            # Which database a secret URL leads to is not known yet, so one dialect that fits is enough.
-            readings = (_placements(text.content, language) for language in languages or ("",))
-            placements = min(readings, key=lambda reading: sum(bool(each.problem) for each in reading))
+            placements = _best_reading(text.content, languages or ("",))
         except TemplateError as error:
             self._add(text, error.offset, str(error))
             return
@@ -118,7 +116,7 @@ class References:
 
     def _name_problem(self, root: str, key: str | None) -> str:
         if root == "secrets" and self._stored_in:
-            return f"a secret cannot be used in {self._stored_in}, as it would be stored; read it in the task itself"
+            return f"a secret cannot be used in {self._stored_in}, as it would be stored; read it in a task"
         if root == "item" and not self._place.has_item:
             return "there is no `item` outside the steps of a for_each"
         if root == "error" and not self._place.has_error:
@@ -127,6 +125,16 @@ class References:
         if known and key is not None and key not in known:
             return f"{root} has no '{key}'" + (suggestion(key, known) or f"; it has {', '.join(known)}")
         return ""
+
+
+def _best_reading(text: str, languages: tuple[str, ...]) -> list[Placement]:
+    """Which database a secret URL leads to is not known yet, so one dialect that fits is enough."""
+    readings = []
+    for language in languages:
+        readings.append(_placements(text, language))
+        if not any(placement.problem for placement in readings[-1]):
+            return readings[-1]
+    return readings[0]
 
 
 def _placements(text: str, language: str) -> list[Placement]:

@@ -60,10 +60,11 @@ def read_text(value: Any) -> str:
 
 def matching(pattern: str, wanted: str) -> Shape:
     """Text that fits a pattern, which must mean the same in Python and in JavaScript."""
+    fits = re.compile(pattern).fullmatch
 
     def read(value: Any) -> str:
         text = read_text(value)
-        if not re.fullmatch(pattern, text):
+        if not fits(text):
             raise Invalid(f"expected {wanted}, but got {describe(text)}")
         return text
 

@@ -57,12 +57,16 @@ _BACKTICKS = re.compile(r"`(?:[^`\\]|\\.)*+`?", re.DOTALL)
 _SINGLE_QUOTES = re.compile(r"'[^']*'?")
 _REST_OF_LINE = re.compile(r"[^\n]*")
 _CONTINUED_LINE = re.compile(r"(?:[^\n\\]|\\.?)*+", re.DOTALL)
+_ORDINARY = re.compile(r"""[^ \t\n;&|()<>{'"`$\\]*""")
 _WORD_ENDS = " \t\n;&|()<>"
 _BEFORE_A_COMMAND = frozenset(
     {"if", "then", "elif", "else", "while", "until", "do", "{", "!", "time", "coproc", "command", "builtin"}
 )
 _COMPARES_NUMBERS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
 _DECLARES = frozenset({"declare", "typeset", "local", "readonly", "export"})
+_RUNS_CODE = frozenset({"eval", "trap", "alias"})
+_EVALUATING = _DECLARES | _RUNS_CODE | {"let", "unset", "read", "printf", "test", "[", "[["}
+_NO_QUOTES = str.maketrans("", "", "\"'\\")
 
 
 def scan(script: str) -> list[Position]:
@@ -90,8 +94,10 @@ class _Scanner:
 
     def _take(self, pattern: re.Pattern[str]) -> str:
         match = pattern.match(self.text, self.at)
-        self.at = match.end() if match else self.at
-        return match[0] if match else ""
+        if match is None:
+            return ""
+        self.at = match.end()
+        return match[0]
 
     def _skip(self, expected: str) -> bool:
         found = self.text.startswith(expected, self.at)
@@ -102,7 +108,8 @@ class _Scanner:
         return self.text[self.at : self.at + length]
 
     def _note(self, passed: str, quoting: Quoting, problem: str = "") -> None:
-        self.positions += [Position(quoting, problem) for _ in range(passed.count(SLOT))]
+        if SLOT in passed:
+            self.positions += [Position(quoting, problem) for _ in range(passed.count(SLOT))]
 
     def commands(self, *, closed_by_parenthesis: bool) -> None:
         level = _Level()
@@ -197,7 +204,11 @@ class _Scanner:
 
     def _word(self) -> _Word:
         start, first, pattern_depth = self.at, len(self.positions), 0
-        while char := self._peek():
+        while True:
+            self._note(self._take(_ORDINARY), Quoting.BARE)
+            char = self._peek()
+            if char in " \t\n;" and not (char and pattern_depth):
+                break
             if self._skip("<(") or self._skip(">("):
                 self.commands(closed_by_parenthesis=True)
             elif char == "(" and (pattern_depth or (self.at > start and self.text[self.at - 1] in "?*+@")):
@@ -283,9 +294,9 @@ class _Scanner:
 
 def _check_command(words: list[_Word]) -> None:
     """Find the arguments that one of bash's own commands would evaluate."""
-    if not any(word.positions for word in words):
+    if not words or words[0].text.translate(_NO_QUOTES) not in _EVALUATING:
         return
-    texts = [re.sub(r"""["'\\]""", "", word.text) for word in words]
+    texts = [word.text.translate(_NO_QUOTES) for word in words]
     name = texts[0]
     evaluates = name in _DECLARES and any(re.fullmatch(r"-\w*[inaA]\w*", text) for text in texts)
     for word, text, before, after in zip(words[1:], texts[1:], texts, [*texts[2:], ""], strict=False):
@@ -299,5 +310,5 @@ def _check_command(words: list[_Word]) -> None:
             _mark_arithmetic(word.positions)
         elif is_name:
             _refuse(word.positions, "a value cannot name a shell variable, as bash evaluates such names")
-        elif name in ("eval", "trap", "alias"):
+        elif name in _RUNS_CODE:
             _refuse(word.positions, f"{name} would run the value as code; {_BY_VARIABLE}")

@@ -168,7 +168,7 @@ class StepCompiler:
             self._write(place.scope, to_text(raw["output"]), raw.lines["output"])
 
     def _group_fields(self, raw: Map, kind: str, keys: dict[str, Any], place: Place) -> dict[str, Any]:
-        fields = {key: keys[key] for key in ("max_errors", "max_parallel") if key in keys}
+        fields: dict[str, Any] = {key: keys[key] for key in ("max_errors", "max_parallel") if key in keys}
         if kind in RESTARTS:
             fields["restart"] = keys.get("restart", RESTARTS[kind][0])
         if kind in ("serial", "parallel", "case"):

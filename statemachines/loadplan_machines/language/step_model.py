@@ -36,7 +36,8 @@ STEP_NAME = matching(
     rf"[^/@\x00][^/\x00]{{0,{MAX_NAME_CHARS - 1}}}",
     f"a name of 1 to {MAX_NAME_CHARS} characters, with no '/' and no '@' at its start",
 )
-VARIABLE_NAME = matching(r"[A-Za-z_\xaa-\uffff][0-9A-Za-z_\xaa-\uffff]*", "a name of letters, digits and '_'")
+# Written by what it leaves out, as JavaScript's \w knows only ASCII.
+VARIABLE_NAME = matching(r"[^\x00-@\[-^`{-\xa9][^\x00-/:-@\[-^`{-\xa9]*", "a name of letters, digits and '_'")
 WORDS = matching(r"\s*\S[\s\S]*", "some text")
 _TEMPLATE = r"\s*\{\{[\s\S]*\}\}\s*"
 _ARGUMENTS = map_of(ANYTHING)

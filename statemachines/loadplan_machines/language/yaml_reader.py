@@ -48,10 +48,14 @@ class YamlDocument(NamedTuple):
     mistakes: list[Mistake]  # those that did not stop the reading, such as a repeated key
 
 
-def decode(data: bytes, file: str) -> str:
-    """A text file's content, without a byte order mark and with plain line feeds."""
+def check_file_size(data: bytes, file: str) -> None:
     if len(data) > MAX_FILE_BYTES:
         raise InvalidFile([Mistake(file, 0, f"a file may have at most {MAX_FILE_BYTES // 2**20} MiB")])
+
+
+def decode(data: bytes, file: str) -> str:
+    """A text file's content, without a byte order mark and with plain line feeds."""
+    check_file_size(data, file)
     try:
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
@@ -75,12 +79,10 @@ def read_yaml(data: bytes, file: str) -> list[YamlDocument]:
     raise InvalidFile([*reader.mistakes, mistake])
 
 
-def line_of(value: Any, path: tuple[str | int, ...], line: int) -> int:
+def line_of(value: Any, path: tuple[Any, ...], line: int) -> int:
     """The line of the deepest part of `value` that the path leads to; `line` if it leads nowhere."""
     for part in path:
-        if isinstance(value, Map) and isinstance(part, str) and part in value:
-            value, line = value[part], value.lines[part]
-        elif isinstance(value, Sequence) and isinstance(part, int) and part < len(value):
+        if (isinstance(value, Map) and part in value) or (isinstance(value, Sequence) and type(part) is int):
             value, line = value[part], value.lines[part]
     return line
 
@@ -103,10 +105,9 @@ class _Reader:
         self._deepest = 0
 
     def documents(self) -> list[YamlDocument]:
-        documents = []
-        while type(start := self._next_event()) is not yaml.StreamEndEvent:
-            if type(start) is not yaml.DocumentStartEvent:
-                continue
+        documents: list[YamlDocument] = []
+        self._next_event()  # the stream's start
+        while not isinstance(start := self._next_event(), yaml.StreamEndEvent):
             first, earlier_mistakes = self._next_event(), len(self.mistakes)
             value = self._value(first, 0)
             end = self._next_event().start_mark
@@ -207,8 +208,9 @@ class _Reader:
         result.line, result.lines, result.blocks = start.start_mark.line + 1, {}, ()
         merged: list[Map] = []
         while type(key_event := self._next_event()) is not yaml.MappingEndEvent:
-            if type(key_event) is not yaml.ScalarEvent:
-                is_template = type(key_event) is yaml.MappingStartEvent and start.flow_style
+            kind = type(key_event)
+            if kind is not yaml.ScalarEvent:
+                is_template = kind is yaml.MappingStartEvent and start.flow_style
                 raise self._stop(key_event, _QUOTE_TEMPLATE if is_template else "a key must be plain text")
             key, event = key_event.value, self._next_event()
             value = self._value(event, depth)

@@ -1,0 +1,5 @@
+"""Importing a load plan of Oracle Data Integrator (ODI)."""
+
+from loadplan_machines.odi.converter import convert
+
+__all__ = ["convert"]
