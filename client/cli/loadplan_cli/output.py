@@ -89,6 +89,11 @@ def print_json(value: Any) -> None:
     write(sys.stdout, f"{encode(value)}\n")
 
 
+def print_file(data: bytes) -> None:
+    """The very bytes of a UTF-8 file, unless they go to a terminal."""
+    write(sys.stdout, harmless(data.decode()) if sys.stdout.isatty() else data)
+
+
 def columns(rows: Sequence[Line], indent: str = "") -> list[Line]:
     """The rows with their cells padded to line up. A row's last cell does not widen its column."""
     spans = [[cell if isinstance(cell, Span) else Span(cell) for cell in row] for row in rows]

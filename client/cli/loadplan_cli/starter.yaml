@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=pipeline.schema.json
+# That line has editors check and complete this file. In a sync file, name sync.schema.json instead.
 name: starter
 description: Loads a small table, checks it, and says how it went.
 

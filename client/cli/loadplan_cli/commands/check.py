@@ -1,6 +1,7 @@
 """The commands that read files with no engine: validate and graph."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 import click
 
@@ -12,6 +13,7 @@ from loadplan_cli.output import print_json, say, say_lines, tell
 from loadplan_cli.screens.diagrams import mermaid, text_tree
 from loadplan_machines.errors import FilesNeeded, InvalidFile, Mistake
 from loadplan_machines.language.loader import Document, Source, load
+from loadplan_machines.language.yaml_reader import read_yaml
 
 
 @click.command()
@@ -53,7 +55,17 @@ def graph(file: str, form: str) -> None:
 
 
 def _names(file: str) -> list[str]:
-    return [document.pipeline.name for document in _documents(file, with_called=True)]
+    """Of the file's pipelines and those that they call, or of its sync."""
+    try:
+        return [document.pipeline.name for document in _documents(file, with_called=True)]
+    except InvalidFile:
+        data = read_source(file).files[Path(file).name]
+        first = next((document.value for document in read_yaml(data, file)), None)
+        if not isinstance(first, dict) or "steps" in first or first.keys().isdisjoint({"source", "target"}):
+            raise
+    from loadplan_machines.schema.sync_file import read_sync
+
+    return [read_sync(data, file, str(Path(file).resolve())).name]
 
 
 def _documents(file: str, *, with_called: bool) -> list[Document]:

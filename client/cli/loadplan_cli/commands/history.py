@@ -12,7 +12,18 @@ from loadplan import Client, Event
 from loadplan.results import LogPart
 from loadplan_cli.documents import document
 from loadplan_cli.options import COUNT, json_option, pass_client
-from loadplan_cli.output import Line, Span, harmless, one_line, print_json, render, say, tell, write
+from loadplan_cli.output import (
+    Line,
+    Span,
+    harmless,
+    one_line,
+    print_file,
+    print_json,
+    render,
+    say,
+    tell,
+    write,
+)
 from loadplan_cli.screens.advice import without_colour
 from loadplan_cli.screens.words import moment, state_word
 
@@ -98,7 +109,7 @@ def report(client: Client, run: str, form: str | None, output: Path | None, as_j
         output.write_bytes(data)
         tell(f"Wrote {output}.")
     else:
-        write(sys.stdout, harmless(data.decode()) if sys.stdout.isatty() else data)
+        print_file(data)
 
 
 def _decoded(parts: Iterable[LogPart]) -> Iterator[tuple[LogPart, str]]:

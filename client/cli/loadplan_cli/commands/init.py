@@ -10,6 +10,7 @@ from loadplan_cli.commands.check import plugin_kinds
 from loadplan_cli.output import say, tell
 from loadplan_cli.screens.words import Commands
 from loadplan_machines.language.json_schema import pipeline_schema
+from loadplan_machines.schema.sync_file import sync_schema
 
 
 @click.command()
@@ -22,6 +23,7 @@ def init(folder: Path) -> None:
     contents = {
         "pipeline.yaml": files("loadplan_cli").joinpath("starter.yaml").read_text(encoding="utf-8"),
         "pipeline.schema.json": f"{json.dumps(pipeline_schema(plugin_kinds()))}\n",
+        "sync.schema.json": f"{json.dumps(sync_schema())}\n",
     }
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in contents.items():

@@ -1,0 +1,99 @@
+"""The commands on a real terminal."""
+
+import contextlib
+import os
+import pty
+import re
+import termios
+import threading
+
+import pytest
+
+from tests.support.project import PATIENCE_S, until
+
+ROWS, COLUMNS = 24, 100
+
+
+class Terminal:
+    def __init__(self, project, *command):
+        self._ours, theirs = pty.openpty()
+        termios.tcsetwinsize(theirs, (ROWS, COLUMNS))
+        env = {"TERM": "xterm", "NO_COLOR": "", "LINES": str(ROWS), "COLUMNS": str(COLUMNS)}
+        self._process = project.spawn(*command, env=env, stdin=theirs, stdout=theirs, stderr=theirs)
+        os.close(theirs)
+        self.raw = b""
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        with contextlib.suppress(OSError):  # Linux's way to say that the other end has closed.
+            while data := os.read(self._ours, 65536):
+                self.raw += data
+        os.close(self._ours)
+
+    @property
+    def text(self):
+        return re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]|\r", "", self.raw.decode(errors="replace"))
+
+    def shows(self, pattern):
+        return until(lambda: re.search(pattern, self.text), f"the terminal shows {pattern}")
+
+    def wait(self):
+        status = self._process.wait(PATIENCE_S)
+        self._reader.join(PATIENCE_S)
+        return status
+
+
+def test_the_live_tree_shows_running_and_pending_steps_and_gives_the_cursor_back(slow):
+    terminal = Terminal(slow, "run", "slow.yaml")
+    terminal.shows(r"running +first .*\n +pending +second")
+    slow.write("go")
+    assert terminal.wait() == 0
+    assert re.search(r"succeeded +first .*\n +succeeded +second .*\n$", terminal.text)
+    assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l") >= 0
+
+
+def test_a_large_run_shows_only_what_runs_and_what_failed(project):
+    project.write(
+        "p.yaml",
+        """
+        name: p
+        steps:
+          - name: each
+            for_each: "{{ range(500) | list }}"
+            do:
+              - {name: bad, when: item == 123, fail: row 123 is bad}
+              - {name: slow, when: item == 400, shell: "until test -e go; do sleep 0.02; done"}
+        """,
+    )
+    terminal = Terminal(project, "run", "p.yaml")
+    terminal.shows(
+        r"each .*499 of 500 ended.*\n.* 400 .*\n +running +slow .*\n.*\n +failed +bad .*row 123 is bad"
+    )
+    project.write("go")
+    assert terminal.wait() == 1
+    last_screen = terminal.text.rpartition("Run ")[2]
+    assert len(last_screen.splitlines()) < ROWS
+    assert "Step     each/123/bad" in last_screen
+
+
+@pytest.mark.parametrize(
+    "command", [("run", "p.yaml"), ("status",), ("logs",), ("events",), ("runs",), ("report",)]
+)
+def test_users_text_cannot_act_on_the_terminal(project, command):
+    project.write(
+        "p.yaml",
+        r"""
+        name: p
+        steps:
+          - {name: "[bold]a[b]", shell: "printf '\\033]0;title\\007'; sleep 0.3"}
+          - {name: b, fail: "\e]0;title\a"}
+        """,
+    )
+    if command[0] != "run":
+        project.cli("run", "p.yaml", exit=1)
+    terminal = Terminal(project, *command)
+    terminal.wait()
+    assert b"\x1b]" not in terminal.raw
+    assert "0;title" in terminal.text
+    assert command == ("runs",) or "[bold]a[b]" in terminal.text
