@@ -41,6 +41,10 @@ class Unavailable(Refusal):
     """The engine cannot take the request now. It is safe to send it again."""
 
 
+class ArchiveError(Exception):
+    """The store cannot be read or written now. It is no refusal: whatever met it may be half done."""
+
+
 class Mistake(NamedTuple):
     file: str
     line: int

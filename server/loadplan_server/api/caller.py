@@ -22,5 +22,5 @@ class Caller(NamedTuple):
     def require(self, role: int) -> None:
         if not self.has(role):
             raise Forbidden(
-                f"this needs the role {role_name(role)}, and '{self.name}' has the role {role_name(self.role)}"
+                f"this needs the role {role_name(role)}, and '{self.name}' has {role_name(self.role)}"
             )

@@ -222,6 +222,7 @@ class Step(_message.Message):
     SKIP_NOTE_FIELD_NUMBER: _builtins.int
     ALLOWED_FIELD_NUMBER: _builtins.int
     APPROVERS_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """The names from the top, joined by "/"."""
     kind: _builtins.str
@@ -252,6 +253,8 @@ class Step(_message.Message):
     """Who skipped it, while an operator's mark is on it."""
     skip_note: _builtins.str
     """The reason that they gave."""
+    index: _builtins.int
+    """Its position among the steps that ListSteps gives for its parent."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp:
         """When it last started."""
@@ -290,10 +293,11 @@ class Step(_message.Message):
         skip_note: _builtins.str = ...,
         allowed: _abc.Iterable[_builtins.str] | None = ...,
         approvers: _abc.Iterable[_builtins.str] | None = ...,
+        index: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "approvers", b"approvers", "attempt", b"attempt", "child_count", b"child_count", "child_run", b"child_run", "command", b"command", "depth", b"depth", "description", b"description", "end_time", b"end_time", "error", b"error", "kind", b"kind", "path", b"path", "reason", b"reason", "skip_note", b"skip_note", "skipped_by", b"skipped_by", "start_time", b"start_time", "state", b"state", "tries", b"tries", "waiting_for", b"waiting_for"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "approvers", b"approvers", "attempt", b"attempt", "child_count", b"child_count", "child_run", b"child_run", "command", b"command", "depth", b"depth", "description", b"description", "end_time", b"end_time", "error", b"error", "index", b"index", "kind", b"kind", "path", b"path", "reason", b"reason", "skip_note", b"skip_note", "skipped_by", b"skipped_by", "start_time", b"start_time", "state", b"state", "tries", b"tries", "waiting_for", b"waiting_for"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

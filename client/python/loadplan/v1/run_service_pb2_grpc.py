@@ -95,6 +95,11 @@ class RunServiceStub:
                 request_serializer=loadplan_dot_v1_dot_run__service__pb2.GetVariableRequest.SerializeToString,
                 response_deserializer=loadplan_dot_v1_dot_run__service__pb2.GetVariableResponse.FromString,
                 _registered_method=True)
+        self.GetReport = channel.unary_unary(
+                '/loadplan.v1.RunService/GetReport',
+                request_serializer=loadplan_dot_v1_dot_run__service__pb2.GetReportRequest.SerializeToString,
+                response_deserializer=loadplan_dot_v1_dot_run__service__pb2.GetReportResponse.FromString,
+                _registered_method=True)
         self.WaitRun = channel.unary_unary(
                 '/loadplan.v1.RunService/WaitRun',
                 request_serializer=loadplan_dot_v1_dot_run__service__pb2.WaitRunRequest.SerializeToString,
@@ -210,6 +215,13 @@ class RunServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetReport(self, request, context):
+        """Gives the execution report of a run and its children, in parts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WaitRun(self, request, context):
         """Replies when a run has ended or is suspended.
         """
@@ -308,6 +320,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     servicer.GetVariable,
                     request_deserializer=loadplan_dot_v1_dot_run__service__pb2.GetVariableRequest.FromString,
                     response_serializer=loadplan_dot_v1_dot_run__service__pb2.GetVariableResponse.SerializeToString,
+            ),
+            'GetReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetReport,
+                    request_deserializer=loadplan_dot_v1_dot_run__service__pb2.GetReportRequest.FromString,
+                    response_serializer=loadplan_dot_v1_dot_run__service__pb2.GetReportResponse.SerializeToString,
             ),
             'WaitRun': grpc.unary_unary_rpc_method_handler(
                     servicer.WaitRun,
@@ -660,6 +677,33 @@ class RunService:
             '/loadplan.v1.RunService/GetVariable',
             loadplan_dot_v1_dot_run__service__pb2.GetVariableRequest.SerializeToString,
             loadplan_dot_v1_dot_run__service__pb2.GetVariableResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/loadplan.v1.RunService/GetReport',
+            loadplan_dot_v1_dot_run__service__pb2.GetReportRequest.SerializeToString,
+            loadplan_dot_v1_dot_run__service__pb2.GetReportResponse.FromString,
             options,
             channel_credentials,
             insecure,

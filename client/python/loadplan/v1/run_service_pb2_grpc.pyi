@@ -57,6 +57,8 @@ class RunServiceStub:
     """Reads a run."""
     GetVariable: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.GetVariableRequest, _run_service_pb2.GetVariableResponse]
     """Reads one variable of a run, in parts."""
+    GetReport: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.GetReportRequest, _run_service_pb2.GetReportResponse]
+    """Gives the execution report of a run and its children, in parts."""
     WaitRun: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.WaitRunRequest, _run_service_pb2.WaitRunResponse]
     """Replies when a run has ended or is suspended."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.ListRunsRequest, _run_service_pb2.ListRunsResponse]
@@ -99,6 +101,8 @@ class RunServiceAsyncStub(RunServiceStub):
     """Reads a run."""
     GetVariable: _aio.UnaryUnaryMultiCallable[_run_service_pb2.GetVariableRequest, _run_service_pb2.GetVariableResponse]  # type: ignore[assignment]
     """Reads one variable of a run, in parts."""
+    GetReport: _aio.UnaryUnaryMultiCallable[_run_service_pb2.GetReportRequest, _run_service_pb2.GetReportResponse]  # type: ignore[assignment]
+    """Gives the execution report of a run and its children, in parts."""
     WaitRun: _aio.UnaryUnaryMultiCallable[_run_service_pb2.WaitRunRequest, _run_service_pb2.WaitRunResponse]  # type: ignore[assignment]
     """Replies when a run has ended or is suspended."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_run_service_pb2.ListRunsRequest, _run_service_pb2.ListRunsResponse]  # type: ignore[assignment]
@@ -210,6 +214,14 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_service_pb2.GetVariableResponse, _abc.Awaitable[_run_service_pb2.GetVariableResponse]]:
         """Reads one variable of a run, in parts."""
+
+    @_abc_1.abstractmethod
+    def GetReport(
+        self,
+        request: _run_service_pb2.GetReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_service_pb2.GetReportResponse, _abc.Awaitable[_run_service_pb2.GetReportResponse]]:
+        """Gives the execution report of a run and its children, in parts."""
 
     @_abc_1.abstractmethod
     def WaitRun(

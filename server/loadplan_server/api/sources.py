@@ -1,0 +1,37 @@
+"""Compiling the files that clients send."""
+
+import asyncio
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from loadplan.v1.source_pb2 import Source
+from loadplan_machines.core.core import Core
+from loadplan_server.tasks.registry import plugin_kinds
+
+if TYPE_CHECKING:
+    from loadplan_machines.language.loader import Document
+
+
+def _load(source: Source, with_called: bool) -> "list[Document]":
+    # Imported on first use: an engine that is only asked for a status never needs YAML.
+    from loadplan_machines.language import loader
+
+    files = loader.Source(source.path, source.folder, dict(source.files), frozenset(source.absent))
+    return loader.load(files, with_called=with_called, extra_kinds=plugin_kinds)
+
+
+async def compile_source(source: Source, *, with_called: bool) -> "list[Document]":
+    """In a thread, so that runs go on while a large file is read."""
+    return await asyncio.to_thread(_load, source, with_called)
+
+
+def file_of(source: Source) -> str:
+    return str(PurePath(source.folder, PurePath(source.path).name))
+
+
+def store_bundle(core: Core, documents: "list[Document]", actor: str) -> dict[str, int]:
+    """Give a file's pipelines versions without applying them."""
+    return {
+        document.pipeline.name: core.catalog.add(document.pipeline, document.text, actor, applied=False)
+        for document in documents
+    }
