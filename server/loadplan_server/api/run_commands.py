@@ -9,7 +9,7 @@ from loadplan.v1 import run_service_pb2 as pb
 from loadplan.v1.access_pb2 import ROLE_ADMIN
 from loadplan_machines.core import addressing, approvals, marks, restart, rollback, runs, steering
 from loadplan_machines.core.core import Core
-from loadplan_machines.core.preview import PlannedStep, Preview
+from loadplan_machines.core.preview import PlannedStep, rehearse
 from loadplan_machines.core.records import Restart
 from loadplan_machines.core.tree import Run
 from loadplan_machines.errors import AlreadyExists, Invalid, InvalidFile, WrongState
@@ -153,10 +153,7 @@ class RunCommands:
         plan: list[PlannedStep] = []
 
         def rehearse_and_restart(run: Run) -> None:
-            copy = run.core.rehearsal().run(run.id)
-            fates = restart.command(copy, asked, overrides, store_bundle(copy.core, documents, caller.name))
-            plan[:] = Preview(fates, asked, has_overrides=bool(overrides)).steps()
-            steering.require_room(run.core, copy.definition)
+            plan[:] = rehearse(run, asked, overrides, lambda core: store_bundle(core, documents, caller.name))
             if not request.dry_run:
                 run.surroundings = self._engine.surroundings(request.environment)
                 restart.command(run, asked, overrides, store_bundle(run.core, documents, caller.name))

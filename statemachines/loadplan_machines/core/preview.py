@@ -4,17 +4,20 @@ This runs in a rehearsal only: it also restarts the child runs, which really hap
 their calls.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from loadplan_machines.core import addressing, marks, restart
+from loadplan_machines.core import addressing, marks, restart, steering
 from loadplan_machines.core.approvals import require_approver
 from loadplan_machines.core.fates import Decision, Fates
 from loadplan_machines.core.records import Restart
-from loadplan_machines.core.tree import FINALLY, Node, holder_spec, join
+from loadplan_machines.core.tree import FINALLY, Node, Run, holder_spec, join
 from loadplan_machines.errors import WrongState
 from loadplan_machines.language.definition import CONTINUE, Step
 from loadplan_machines.tables.run import LIVE
+
+if TYPE_CHECKING:
+    from loadplan_machines.core.core import Core
 
 _NOT_RUN_YET = Decision("run", "it has not run yet")
 _DISABLED = Decision("skip", "it is disabled")
@@ -25,6 +28,16 @@ class PlannedStep(NamedTuple):
     action: str
     reason: str
     repeats: bool
+
+
+def rehearse(
+    run: Run, request: Restart, overrides: Mapping[str, Any], bundle_in: Callable[["Core"], dict[str, int]]
+) -> list[PlannedStep]:
+    """Restart a copy of a run, and tell what that did. If this does not refuse, the real restart will not."""
+    copy = run.core.rehearsal().run(run.id)
+    fates = restart.command(copy, request, overrides, bundle_in(copy.core))
+    steering.require_room(run.core, copy.definition)
+    return Preview(fates, request, has_overrides=bool(overrides)).steps()
 
 
 class Preview:
