@@ -27,7 +27,8 @@ class _Generator(GenerateJsonSchema):
 
 
 def schema_of(keys: Keys) -> dict[str, Any]:
-    return _Generator().generate(keys.shape)
+    # Not `generate`, which refuses a reference that it did not make itself.
+    return _Generator().generate_inner(keys.shape)
 
 
 def pipeline_schema(extra_kinds: Iterable[str] = ()) -> dict[str, Any]:
