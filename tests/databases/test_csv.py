@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from loadplan_machines.errors import Invalid
+from loadplan_server.csv_files import file as csv_file
 from loadplan_server.csv_files.file import MAX_CELL_CHARACTERS
 from loadplan_server.csv_files.source import SAMPLE_ROWS
 from loadplan_server.tasks.task import TaskError
@@ -266,3 +267,41 @@ def test_any_text_that_a_csv_writer_saves_arrives_unchanged(load, rows, delimite
     query(DB, "create table if not exists t(n integer, x text, y text)")
     load(DB, saved.getvalue(), mode="replace")
     assert query(DB, "select x, y from t") == [(x or None, y or None) for x, y in rows]
+
+
+TYPED_ROWS = st.tuples(
+    st.text(st.sampled_from('x ,;"\\.Né'), max_size=4) | CELLS,
+    st.sampled_from(["", "0", "-12", "1.5", " 3", "1e2"]),
+    st.sampled_from(["", "2024-01-02", "2024/1/3"]),
+    st.sampled_from(["", "true", "N"]),
+    st.sampled_from(["", "a", '"', '""', "\\N"]),
+)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(
+    st.lists(TYPED_ROWS, min_size=3, max_size=8),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_the_short_way_into_postgres_loads_what_the_long_way_does(
+    load, postgres_url, monkeypatch, rows, delimiter, quoting
+):
+    saved = io.StringIO()
+    csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows([("x", "n", "d", "b", "y"), *rows])
+    query(postgres_url, "create table if not exists t(x text, n numeric, d date, b boolean, y text)")
+    loaded = []
+    for characters in (1, 2**16):  # a block for each line; one block, which as the last goes the long way
+        monkeypatch.setattr(csv_file, "BLOCK_CHARACTERS", characters)
+        count = load(postgres_url, saved.getvalue(), mode="replace")
+        loaded.append((count, query(postgres_url, "select * from t order by 1, 2, 3, 4, 5")))
+    assert loaded[0] == loaded[1]
+
+
+@pytest.mark.parametrize("bad", ["5,2024-01-02", "-1,2024-02-30", "007,", "-1"])
+def test_a_bad_row_amid_plain_lines_is_named_by_its_line(load, postgres_url, bad):
+    query(postgres_url, "create table t(a integer unique, day date)")
+    lines = [f"{n},2024-01-02" for n in range(30_000)]
+    with pytest.raises(REFUSED, match=r"^in.csv:15002: "):
+        load(postgres_url, "\n".join(["a,day", *lines[:15_000], bad, *lines[15_000:]]))
+    assert query(postgres_url, "select * from t") == []

@@ -6,7 +6,7 @@ cell by cell. A number or date may have two readings; the first cell that has on
 
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime, time
+from datetime import UTC, datetime, time
 from typing import Any, ClassVar
 
 from loadplan_server.csv_files.dates import DAY_FIRST, ORDERS, has_clock, has_short_year, read_moment
@@ -30,6 +30,11 @@ class BadCell(Exception):
 class Cells:
     """A column of text, which is left as it is. An empty cell is null."""
 
+    @property
+    def plain(self) -> str | None:
+        """A pattern for the cells that are known to need no rewriting. None is any text."""
+        return None
+
     def convert(self, cells: Sequence[str]) -> Sequence[str | None]:
         return cells if all(cells) else [cell or None for cell in cells]
 
@@ -51,6 +56,10 @@ class TypedCells(Cells):
 class Truths(TypedCells):
     def __init__(self, *, guessed: bool) -> None:
         self._guessed = guessed
+
+    @property
+    def plain(self) -> str:
+        return "(?ai:true|false)" if self._guessed else "(?ai:true|false|yes|no|[tfyn10])"
 
     def _one(self, text: str) -> str:
         if text.lower() not in (("true", "false") if self._guessed else _TRUTHS):
@@ -112,9 +121,16 @@ class Numbers(TwoWayCells):
             cells = joined.split("\n")
         elif self.way != "." and "." in joined:
             return None
-        decimals = self._decimals
-        fraction = "" if decimals == 0 else rf"(?:\.[0-9]{{1,{decimals or ''}}}+)?"
-        return cells if _all_match(rf"(?:-?+(?:[1-9][0-9]*+|0){fraction})?+", joined, len(cells)) else None
+        return cells if _all_match(self._pattern(self._decimals), joined, len(cells)) else None
+
+    @property
+    def plain(self) -> str:
+        return self._pattern(self._decimals if self.way == "." else 0)
+
+    @staticmethod
+    def _pattern(decimals: int | None) -> str:
+        fraction = "" if decimals == 0 else rf"(?:\.[0-9]{{1,{decimals or ''}}}+)?+"
+        return f"-?+(?:[1-9][0-9]*+|0){fraction}"
 
     @property
     def _decimals(self) -> int | None:
@@ -152,18 +168,19 @@ class Moments(TwoWayCells):
     ways = ORDERS
     read = staticmethod(read_moment)
 
-    def _at_once(self, cells: Sequence[str]) -> Sequence[str] | None:
+    @property
+    def plain(self) -> str:
         if self._was_told:
-            return None
-        is_day = self.column.kind == "date"
-        joined = "\n".join(cells)
-        clock = "" if is_day else r" \d\d:\d\d:\d\d(?:\.\d{6})?+"
-        if self.column.kind == "timestamptz" or not _all_match(
-            rf"(?:\d{{4}}-\d\d-\d\d{clock})?+", joined, len(cells)
-        ):
+            return "(?!)"
+        day, clock = "[0-9]{4}-[0-9]{2}-[0-9]{2}", r"(?:[01][0-9]|2[0-3]):[0-9]{2}:[0-5][0-9](?:\.[0-9]{6})?+"
+        zone = "[-+][0-9]{2}:[0-9]{2}" if self.column.kind == "timestamptz" else ""
+        return day if self.column.kind == "date" else f"{day} {clock}{zone}"
+
+    def _at_once(self, cells: Sequence[str]) -> Sequence[str] | None:
+        if not _all_match(self.plain, "\n".join(cells), len(cells)):
             return None
         try:
-            all(map((date if is_day else datetime).fromisoformat, filter(None, cells)))
+            all(map(datetime.fromisoformat, filter(None, cells)))
         except ValueError:
             return None
         return cells
@@ -200,6 +217,4 @@ class Moments(TwoWayCells):
 
 def _all_match(pattern: str, joined: str, count: int) -> bool:
     """Whether each of so many cells, joined by line breaks, matches."""
-    return joined.count("\n") == count - 1 and bool(
-        re.fullmatch(rf"(?:{pattern}\n)*+", joined + "\n", re.ASCII)
-    )
+    return joined.count("\n") == count - 1 and bool(re.fullmatch(rf"(?:(?:{pattern})?+\n)*+", joined + "\n"))

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from io import StringIO
@@ -14,6 +15,7 @@ from loadplan_server.csv_files.layout import find_header
 from loadplan_server.databases.columns import in_batches
 
 MAX_CELL_CHARACTERS = 16 * 2**20
+BLOCK_CHARACTERS = 2**16
 HEADER_SEARCH_LINES = 100
 _HEADER_SEARCH_CHARACTERS = 2**20
 
@@ -66,10 +68,10 @@ class CsvFile:
         self._named = [index for index, cell in enumerate(header.cells) if cell.strip()]
         self.names = [header.cells[index].strip() for index in self._named]
 
-    def batches(self) -> Iterator[list[tuple[str, ...]]]:
+    def batches(self, skipped_lines: int = 0) -> Iterator[list[tuple[str, ...]]]:
         """The rows that hold data, a batch at a time, as one tuple of cells for each of `names`."""
         width = len(self._header_cells)
-        with self._reader() as reader:
+        with self._reader(skipped_lines) as reader:
             try:
                 for rows in in_batches(reader):
                     self.between_batches()
@@ -88,6 +90,19 @@ class CsvFile:
                 for _ in self.numbered_rows():  # meets the same fault, and knows its line
                     pass
                 raise Invalid(f"{self.path} changed while it was read") from None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its lines can be taken apart by the delimiter and quotes alone."""
+        is_all_named = len(self._named) == len(self._header_cells)
+        return is_all_named and not self._has_spaces and self.delimiter in ",;|\t"
+
+    def blocks(self) -> Iterator[str]:
+        """The text below the header, in pieces that end with a line."""
+        with self._open() as text:
+            self._rows_of(text)
+            while block := text.read(BLOCK_CHARACTERS):
+                yield block + text.readline()
 
     def numbered_rows(self) -> Iterator[tuple[int, list[str]]]:
         """The same rows, one by one, each with the line on which it starts."""
@@ -125,17 +140,22 @@ class CsvFile:
         )
 
     @contextmanager
-    def _reader(self) -> Iterator[Any]:
+    def _reader(self, skipped_lines: int = 0) -> Iterator[Any]:
         with self._open() as text:
-            for _ in range(self.header_line - 1):
-                text.readline()
-            spaces = self._has_spaces and self.delimiter != " "
-            reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=spaces, strict=True)
-            try:
-                next(reader, None)
-            except csv.Error as error:
-                raise Invalid(f"{self.path}:{self.header_line}: {_explained(error)}") from None
+            reader = self._rows_of(text)
+            deque(islice(text, skipped_lines), maxlen=0)
             yield reader
+
+    def _rows_of(self, text: TextIO) -> Any:
+        """A reader that has passed the header."""
+        deque(islice(text, self.header_line - 1), maxlen=0)
+        spaces = self._has_spaces and self.delimiter != " "
+        reader = csv.reader(text, delimiter=self.delimiter, skipinitialspace=spaces, strict=True)
+        try:
+            next(reader, None)
+        except csv.Error as error:
+            raise Invalid(f"{self.path}:{self.header_line}: {_explained(error)}") from None
+        return reader
 
     @contextmanager
     def _open(self) -> Iterator[TextIO]:

@@ -4,14 +4,16 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import islice
 
 from loadplan_machines.errors import Invalid
 from loadplan_server.csv_files.cells import BadCell, Cells, Moments, Numbers, Truths, TwoWayCells
 from loadplan_server.csv_files.file import CsvFile, CsvOptions
 from loadplan_server.csv_files.guess import Guess, shape_of
 from loadplan_server.csv_files.numbers import MARKS, read_number
+from loadplan_server.csv_files.plain import plain_blocks
 from loadplan_server.databases import Column, RowRejected
-from loadplan_server.databases.columns import INTEGER_KINDS, Batches
+from loadplan_server.databases.columns import INTEGER_KINDS, Batch, Batches
 
 SAMPLE_ROWS = 5000
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
@@ -19,6 +21,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 class CsvSource:
     native = False
+    takes_text = False  # whether the target does: see `Database.takes_text`
 
     def __init__(self, path: str, options: CsvOptions, log: Callable[[str], None]) -> None:
         if options.decimal not in ("", *MARKS):
@@ -68,21 +71,30 @@ class CsvSource:
 
     def batches(self, columns: list[Column]) -> Batches:
         self._readers = [self._reader(each) for each in self._guessed or columns]
-        count = 0
-        for batch in self.file.batches():
-            converted = []
+        count, last = 0, []
+        if self.takes_text:
+            for batch in islice(self.file.batches(), 3):
+                self._converted(batch, count)  # settles how the columns are spelt
+                count += len(batch[0])
+            count = 0
+            for block in plain_blocks(self.file, self._readers):
+                count += block.count("\n")
+                yield block
+        for batch in self.file.batches(skipped_lines=count):
+            yield self._converted(batch, count)
+            count, last = count + len(batch[0]), [cells[-1].strip() for cells in batch]
+        if count > 2 and self._is_total(last):
+            raise RowRejected("this row is the total of those above it; take it out", count)
+
+    def _converted(self, batch: list[tuple[str, ...]], before: int) -> Batch:
+        converted = []
+        for name, reader, cells in zip(self.file.names, self._readers, batch, strict=True):
             try:
-                for reader, cells in zip(self._readers, batch, strict=True):
-                    converted.append(reader.convert(cells))
+                converted.append(reader.convert(cells))
             except BadCell as error:
-                number = count + [cell.strip() for cell in cells].index(error.text) + 1
-                raise RowRejected(f"column '{self.file.names[len(converted)]}': {error}", number) from None
-            count += len(batch[0])
-            yield list(zip(*converted, strict=True))
-        if count > 2 and self._is_total([cells[-1].strip() for cells in batch]):
-            raise RowRejected(
-                "this row is the total of those above it, and would double it; take it out", count
-            )
+                number = before + [cell.strip() for cell in cells].index(error.text) + 1
+                raise RowRejected(f"column '{name}': {error}", number) from None
+        return list(zip(*converted, strict=True))
 
     def place(self, rejection: RowRejected) -> str:
         if rejection.number:

@@ -55,6 +55,8 @@ class Database(ABC):
     dialect: ClassVar[str]  # how `render_sql` writes statements for it
     sqlalchemy_url: ClassVar[str]
     placeholder: ClassVar[str] = "%s"
+    # Whether `write` also takes, ahead of any rows, batches that are text in the format of PostgreSQL's COPY.
+    takes_text: ClassVar[bool] = False
     max_parameters = 1_000_000
     errors: tuple[type[Exception], ...]
 

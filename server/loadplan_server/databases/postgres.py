@@ -81,6 +81,7 @@ def open_database(url: str, must_exist: bool) -> Database:
 class Postgres(Database):
     dialect = "postgresql"
     sqlalchemy_url = "postgresql+psycopg://"
+    takes_text = True
     errors = (psycopg.Error,)
     connection: psycopg.Connection[Any]
 
@@ -147,6 +148,10 @@ class Postgres(Database):
                 with self.connection.cursor().copy(statement.encode()) as copy:
                     for batch in batches:
                         self.check_cancelled()
+                        if isinstance(batch, str):
+                            copy.write(batch)
+                            count += batch.count("\n")
+                            continue
                         for row in batch:
                             try:
                                 copy.write_row(row)

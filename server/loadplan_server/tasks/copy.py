@@ -61,6 +61,7 @@ def _copy_file(task: Task, given: dict[str, Any], into: str, mode: str) -> int:
         source = CsvSource(task.render_text(given["csv"]), CsvOptions(**options), task.log)
         target = _open(task, stack, given.get("to"))
         source.file.between_batches = target.check_cancelled
+        source.takes_text = target.takes_text
         task.launch()
         try:
             return _load(task, source, target, into, mode)
