@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from loadplan_machines.errors import suggestion
+from loadplan_machines.errors import Invalid, suggestion
 from loadplan_machines.language.references import References, Text
 from loadplan_machines.language.shapes import Report
 from loadplan_machines.language.sql_scanner import DIALECTS
 from loadplan_machines.language.step_model import CSV_OPTIONS, FILE_ACTIONS, KINDS, own_keys
-from loadplan_machines.language.values import parse_number, to_text
+from loadplan_machines.language.values import parse_number, plain, to_text
 from loadplan_machines.language.yaml_reader import Map, line_of
 
 # These have fields of their own in a Step.
@@ -36,6 +36,8 @@ class Surroundings:
 
 
 class Arguments:
+    """The `args` of one step. A kind that needs more than its keys as written has a method of its name."""
+
     def __init__(
         self, kind: str, raw: Map, keys: dict[str, Any], around: Surroundings, references: References
     ):
@@ -52,7 +54,11 @@ class Arguments:
             self._may_use_any_connection()
         elif finish := _FINISHERS.get(self._kind):
             finish(self)
-        return {key: _storable(value) for key, value in self._args.items()}
+        try:
+            return {key: _storable(value) for key, value in plain(self._args).items()}
+        except Invalid as error:
+            self._add(str(error))
+            return {}
 
     def _add(self, message: str, *path: str) -> None:
         self._around.report.add(line_of(self._raw, (self._kind, *path), self._raw.line), message)

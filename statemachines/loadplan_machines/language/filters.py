@@ -20,6 +20,7 @@ from loadplan_machines.errors import Invalid, suggestion
 from loadplan_machines.language.dates import DATE_FILTERS, date_range, strftime
 from loadplan_machines.language.lookup import Missing, TemplateError, look_up
 from loadplan_machines.language.operators import (
+    CHARS_PER_FUEL,
     COMPARISONS,
     EXACT,
     burn,
@@ -33,6 +34,7 @@ from loadplan_machines.language.values import (
     exact,
     from_json,
     is_number,
+    pack,
     plain,
     read_as,
     to_json,
@@ -187,6 +189,9 @@ class _Jinja(Environment):
         burn(_FUEL_PER_CALL)
         if name not in ("length", "count", "first", "last", "default", "d"):
             burn_for(value)
+        if name == "map":  # which can put a copy of an argument in the place of each element
+            given = [*args[1:], *(each for key, each in kwargs.items() if key != "attribute")]
+            burn(chars=len(value) * sum(len(pack(each)) * _weight(each) for each in given))
         result = _settled(super().call_filter(name, value, args, kwargs, _CONTEXT))
         if isinstance(result, str):
             burn_for(result)
@@ -197,6 +202,11 @@ class _Jinja(Environment):
     ) -> Any:
         burn(_FUEL_PER_CALL)
         return super().call_test(name, value, args, kwargs, _CONTEXT)
+
+
+def _weight(value: Any) -> int:
+    """What one byte of a value's stored form counts for, in characters."""
+    return 1 if isinstance(value, str) else CHARS_PER_FUEL
 
 
 def _settled(result: Any) -> Any:

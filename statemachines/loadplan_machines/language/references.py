@@ -17,7 +17,8 @@ _FIXED_KEYS = {
     "run": ("id", "attempt", "pipeline", "state", "started_at", "scheduled_at"),
     "error": ("step", "reason", "message"),
 }
-_BLOCK = re.compile(r"\{%[-+]?\s*(?:if|for|set|raw|include|macro)\b[^\n]*?%\}")
+_BLOCK = re.compile(r"\{%[-+]?\s*(?:if|for|set|raw|include|macro)\b[^\n]{0,500}?%\}")
+_TEMPLATE = re.compile(r"\{\{[^\n]{0,500}?\}\}")
 _FORGIVES = re.compile(r"\|\s*(?:default|d)\b|\bis\s+(?:not\s+)?(?:un)?defined\b")
 
 
@@ -81,7 +82,7 @@ class References:
         """Check a text that is "shell", or SQL in one of some dialects, or else plain."""
         if "{" not in text.content:
             return
-        if block := _BLOCK.search(text.content):
+        if "{%" in text.content and (block := _BLOCK.search(_TEMPLATE.sub(_blanked, text.content))):
             self._add(
                 text,
                 block.start(),
@@ -125,6 +126,10 @@ class References:
         if known and key is not None and key not in known:
             return f"{root} has no '{key}'" + (suggestion(key, known) or f"; it has {', '.join(known)}")
         return ""
+
+
+def _blanked(template: re.Match[str]) -> str:
+    return " " * len(template[0])
 
 
 def _best_reading(text: str, languages: tuple[str, ...]) -> list[Placement]:

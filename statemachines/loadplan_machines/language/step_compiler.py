@@ -53,7 +53,7 @@ class StepCompiler:
             writes_before = len(place.scope.writes)
             siblings = Siblings(group, positions, index, place.siblings)
             steps.append(
-                self._step(raw, kind, name, Place(place.scope, siblings, place.depth + 1, *place[3:]))
+                self._step(raw, kind, name, place._replace(siblings=siblings, depth=place.depth + 1))
             )
             if group == "parallel":
                 self._check_branch(name, place.scope.writes[writes_before:], branch_of)

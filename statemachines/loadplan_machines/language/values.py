@@ -118,12 +118,12 @@ def plain(value: Any, depth: int = 0) -> Any:
         return value
     if depth >= MAX_VALUE_DEPTH:
         raise _too_deep()
-    if kind is dict:
+    if isinstance(value, dict):
         result = {plain(to_text(key)): plain(each, depth + 1) for key, each in value.items()}
         if len(result) < len(value):
             raise Invalid("two keys of a map are the same once they are text")
         return result
-    if kind is list:
+    if isinstance(value, list):
         return [plain(each, depth + 1) for each in value]
     return plain(_simpler(value), depth + 1)
 

@@ -25,6 +25,7 @@ _CONSTANTS = {"true": True, "false": False, "null": None, "": None}
 _NUMBER = re.compile(r"(?:0|-?[1-9][0-9]{0,999}|-0(?=\.))(\.[0-9]{1,999})?")
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")  # as YAML counts lines
 _SURROGATE_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+_TOO_DEEP = f"a file may nest at most {MAX_YAML_DEPTH} deep"
 _QUOTE_TEMPLATE = 'quote this value, as in "{{ vars.name }}": YAML reads a bare { as the start of a map'
 
 
@@ -66,7 +67,7 @@ def decode(data: bytes, file: str) -> str:
 def read_yaml(data: bytes, file: str) -> list[YamlDocument]:
     """The documents of a file, less the empty ones. Raises InvalidFile if the YAML cannot be read."""
     text = decode(data, file)
-    if text.lstrip().startswith('{"'):  # JSON may escape a character as two halves, which YAML refuses
+    if re.match(r'\s*\{\s*"', text):  # JSON may escape a character as two halves, which YAML refuses
         text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[1]}"') if pair[1] else pair[0], text)
     reader = _Reader(text, file)
     try:
@@ -125,7 +126,9 @@ class _Reader:
             mark = error.context_mark
         index = min(mark.line if mark else 0, len(self.lines) - 1)
         line, message = self.lines[index], f"not valid YAML: {problem}"
-        if re.match(r" *(?:- *)?\t", line):
+        if "nesting depth" in problem:  # libyaml reads ahead, and may reach its own limit first
+            message = _TOO_DEEP
+        elif re.match(r" *(?:- *)?\t", line) and re.search("tab|any token", problem):
             message = "this line is indented with a tab; YAML needs spaces"
         elif re.match("[ \xa0]*\xa0", line):
             message = "this line is indented with no-break spaces; YAML needs plain ones"
@@ -176,7 +179,7 @@ class _Reader:
         if depth > self._deepest:
             self._deepest = depth
             if depth > MAX_YAML_DEPTH:
-                raise self._stop(event, f"a file may nest at most {MAX_YAML_DEPTH} deep")
+                raise self._stop(event, _TOO_DEEP)
 
     def _anchored(self, event: Any, depth: int) -> Any:
         name, size_before, deepest_before = event.anchor, self._size, self._deepest
