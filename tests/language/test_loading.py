@@ -116,6 +116,7 @@ def test_a_sql_file_is_sought_in_the_workdir_and_then_beside_the_pipeline():
     text = "{name: p, workdir: w, steps: {sql_file: a.sql, connection: 'sqlite://'}}"
     assert pipeline(text, {"w/a.sql": b"1", "a.sql": b"2"}).root.steps[0].args["sql"] == "1"
     assert pipeline(text, {"a.sql": b"2"}).root.steps[0].args["sql"] == "2"
+    assert mistakes(text, {"a.sql": b"\n"}) == ["p.yaml:1: a.sql is empty"]
     assert mistakes(text) == ["p.yaml:1: there is no file 'w/a.sql'"]
     assert mistakes(text, {"a.sql": b"\n\nselect {{ vars.x }}"}) == [
         "a.sql:3: nothing declares or writes vars.x"

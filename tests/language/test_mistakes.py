@@ -125,6 +125,8 @@ def test_a_mistake_in_a_step_is_reported_once_with_its_line(step, message):
         ("schedule: {cron: '@daily', vars: {a: 1}}", "no variable 'a'"),
         ("schedule: {cron: '@daily'}\nvars: {a: {type: date}}", "needs vars.a"),
         ("\tdescription: x", "tab"),
+        ("description:\xa0x", "no-break space"),
+        ("```", "cannot start"),
         ("description: 'x", "end of stream"),
         ("description: \x1b", "control character"),
         ("description: *nothing", "anchor"),
@@ -145,7 +147,7 @@ def test_a_mistake_at_the_top_is_reported_once_with_its_line(key, message):
         "{case: [{when: 1, set: {a: 1}}, set: {a: 2}]}",
         "{parallel: [&loop {for_each: [1], as: n, do: {set: {a: 1}}}, *loop]}",
         "{set: {a: 1}, when: secrets.K == 'x'}",
-        "{shell: '# {{ vars.gone }}', enabled: False}",
+        "{shell: '# {{ vars.gone }}', enabled: False, description: }",
     ],
 )
 def test_what_only_looks_like_a_mistake_is_allowed(step):

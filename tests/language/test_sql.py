@@ -71,7 +71,8 @@ def test_any_value_arrives_unchanged_among_any_constants(database, data, value, 
         st.lists(st.sampled_from(CONSTANTS["any"] + CONSTANTS[database.dialect]), max_size=3)
     )
     before = "".join(f"{text}, " for text, _ in constants)
-    script = f"select {before} 1; select {before} {{{{ vars.v{ending} }}}}, {before} 7 % 4; -- {{{{ vars.unset }}}}"
+    template = "{{ vars.v" + ending + " }}"
+    script = f"select {before} 1; select {before} {template}, {before} 7 % 4; -- {{{{ vars.unset }}}}"
     expected = [each for _, each in constants]
     assert len(render_sql(script, database.dialect, {"vars": {"v": value}})) == 2
     assert database.run(script, v=value) == [(*expected, value, *expected, 3)]
@@ -97,7 +98,8 @@ def test_numbers_and_dates_compare_as_such(database):
     database.run(
         "create table t(amount decimal(10, 2), day date); insert into t values (523.06, '2027-01-02')"
     )
-    query = "select count(*) from t where amount + 0 = {{ vars.a }} and day = {{ vars.d }} and 1-{{ -1 | literal }} = 2"
+    query = "select count(*) from t where amount + 0 = {{ vars.a }} and day = {{ vars.d }}"
+    assert database.run("select 1-{{ -1 | literal }}") == [(2,)]
     assert database.run(query, a=Decimal("523.06"), d=date(2027, 1, 2)) == [(1,)]
     for number in (10**30 + 1, Decimal("12345678901234567890.12")):
         assert str(database.run("select {{ vars.n }}", n=number)[0][0]) == str(number)
@@ -141,10 +143,12 @@ COMPOUND = {
           while i < n do set i = i + 1; end while;
           repeat set i = i - length(repeat('a', 1)); until i = 0 end repeat;
           again: loop leave again; end loop again;
-          case n when 1 then insert into log select if(n > 0, case n when 1 then 1 end, 0); else begin end; end case;
+          case n when 1 then insert into log select if(n > 0, case n when 1 then 1 end, 0);
+            else begin end; end case;
           if (n = 1) then select begin, end into i, i from (select 1 as `begin`, 2 as `end`) x; end if;
         end outer_block;
-        create trigger copy after insert on t for each row if new.a > 0 then insert into log values (2); end if;
+        create trigger copy after insert on t for each row if new.a > 0 then insert into log values (2);
+          end if;
         create function two() returns int deterministic return if(1, 2, 3);
         DELIMITER $$
         create procedure more() begin insert into log values (two()); end$$

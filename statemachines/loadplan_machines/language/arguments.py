@@ -110,6 +110,8 @@ class Arguments:
         )
         if text := self._around.read_file(list(paths), self._raw.lines["sql_file"]):
             self._args["sql"] = text.content
+            if not text.content.strip():
+                self._add(f"{text.file} is empty")
             self._references.text(text, *dialects)
 
     def copy(self) -> None:

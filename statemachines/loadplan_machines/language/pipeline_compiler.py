@@ -161,7 +161,7 @@ class PipelineCompiler:
                 )
             return Variable("")
         default_json = self._json(type_name, default, "vars", name, "default") if "default" in keys else None
-        return Variable(type_name, default_json, to_text(keys.get("description", "")))
+        return Variable(type_name, default_json, to_text(keys.get("description") or ""))
 
     def _json(self, type_name: str, value: Any, *path: str) -> str:
         try:

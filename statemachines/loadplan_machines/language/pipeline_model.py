@@ -3,7 +3,6 @@
 from loadplan_machines.language.shapes import (
     ANYTHING,
     DURATION,
-    TEXT,
     Keys,
     by_form,
     map_of,
@@ -13,6 +12,7 @@ from loadplan_machines.language.shapes import (
 )
 from loadplan_machines.language.step_model import (
     COUNT,
+    DESCRIPTION,
     MAX_NAME_CHARS,
     RETRY,
     STEPS,
@@ -27,7 +27,7 @@ _VARIABLE = Keys(
     {
         "type": (one_of(*TYPES), "How a value is read. By default it is the type of `default`."),
         "default": (ANYTHING, "The value when a start gives none. Without one, the variable is required."),
-        "description": (TEXT, "Shown in the form that starts a run."),
+        "description": (DESCRIPTION, "Shown in the form that starts a run."),
     },
 )
 _DEFAULTS = Keys(
@@ -65,7 +65,7 @@ PIPELINE = Keys(
             "What runs and calls know it by.",
         ),
         "steps": (STEPS, "The steps, which run in order."),
-        "description": (TEXT, "Shown with the pipeline."),
+        "description": (DESCRIPTION, "Shown with the pipeline."),
         "format": (number("integer", 1, 1), "The version of the file format."),
         "vars": (
             map_of(by_form(scalar=ANYTHING, map=_VARIABLE.shape), VARIABLE_NAME),

@@ -47,7 +47,8 @@ class _Level:
 _BY_VARIABLE = "assign it to a shell variable first"
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
 _REDIRECTION = re.compile(r"(?:[0-9]*|&)(<<<|<<-|<<|>>|[<>]&|<>|>\||[<>](?!\())")
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(?:\[.*\])?\+?=", re.DOTALL)
+_INTEGER_DECLARATION = re.compile(r"\b(?:declare|typeset|local) +-\w*i\w* ([^\n;&|#]*)")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(?:\[.*\])?\+?=", re.DOTALL)
 _SUBSCRIPTED = re.compile(r"[A-Za-z_]\w*\[")
 _PARAMETER = re.compile(r"[#!]?(?:\w+|[-@*#?$!])?")
 _PLAIN_OPERATOR = re.compile(r":?[-+?]|##?|%%?")
@@ -91,6 +92,10 @@ class _Scanner:
         self.text = text
         self.at = 0
         self.positions: list[Position] = []
+        # The variables for which bash evaluates whatever is assigned.
+        self._integers = {"RANDOM", "OPTIND", "SECONDS"}
+        for names in _INTEGER_DECLARATION.findall(text):
+            self._integers.update(re.findall(r"(?<!\S)\w+", names))
 
     def _take(self, pattern: re.Pattern[str]) -> str:
         match = pattern.match(self.text, self.at)
@@ -145,8 +150,11 @@ class _Scanner:
             self._arithmetic("[", "]")
         self._word()
         word = _Word(self.text[start : self.at], self.positions[first:])
-        if _ASSIGNMENT.fullmatch(word.text) and self._skip("("):
-            self._array()
+        if assignment := _ASSIGNMENT.match(word.text):
+            if assignment.end() == len(word.text) and self._skip("("):
+                self._array()
+            if assignment[1] in self._integers and (not words or words[0].text in _DECLARES):
+                _mark_arithmetic(self.positions[first:])
         if words and words[0].text == "function" and word.text == "{":
             words.clear()
         elif word.text == "esac" and level.is_in("case") and (not words or words[0].text == "case"):
@@ -157,7 +165,7 @@ class _Scanner:
             words.clear()
         elif words:
             words.append(word)
-        elif word.text not in _BEFORE_A_COMMAND and not _ASSIGNMENT.match(word.text):
+        elif word.text not in _BEFORE_A_COMMAND and not assignment:
             words.append(word)
             if word.text in ("case", "[["):
                 level.nesting.append(word.text)

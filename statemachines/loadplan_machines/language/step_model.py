@@ -39,6 +39,9 @@ STEP_NAME = matching(
 # Written by what it leaves out, as JavaScript's \w knows only ASCII.
 VARIABLE_NAME = matching(r"[^\x00-@\[-^`{-\xa9][^\x00-/:-@\[-^`{-\xa9]*", "a name of letters, digits and '_'")
 WORDS = matching(r"\s*\S[\s\S]*", "some text")
+DESCRIPTION = scalar(
+    lambda value: "" if value is None else read_text(value), type=["string", "number", "null"]
+)
 _TEMPLATE = r"\s*\{\{[\s\S]*\}\}\s*"
 _ARGUMENTS = map_of(ANYTHING)
 
@@ -93,7 +96,7 @@ def _read_version(value: Any) -> int | str:
 
 _EVERY_STEP: Fields = {
     "name": (STEP_NAME, "Unique among the step's siblings. The default is its kind."),
-    "description": (TEXT, "Shown with the step."),
+    "description": (DESCRIPTION, "Shown with the step."),
     "enabled": (BOOLEAN, "With false, the step is skipped."),
     "when": (WORDS, "An expression. If it is false, the step is skipped."),
     "timeout": (DURATION, "The step is aborted and fails after this long. 0 is no limit."),

@@ -25,6 +25,7 @@ _CONSTANTS = {"true": True, "false": False, "null": None, "": None}
 _NUMBER = re.compile(r"(?:0|-?[1-9][0-9]{0,999}|-0(?=\.))(\.[0-9]{1,999})?")
 _LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")  # as YAML counts lines
 _SURROGATE_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+_NO_BREAK_SPACE = re.compile(r"[ -]*(?:\w+:)?\xa0")
 _TOO_DEEP = f"a file may nest at most {MAX_YAML_DEPTH} deep"
 _QUOTE_TEMPLATE = 'quote this value, as in "{{ vars.name }}": YAML reads a bare { as the start of a map'
 
@@ -130,8 +131,10 @@ class _Reader:
             message = _TOO_DEEP
         elif re.match(r" *(?:- *)?\t", line) and re.search("tab|any token", problem):
             message = "this line is indented with a tab; YAML needs spaces"
-        elif re.match("[ \xa0]*\xa0", line):
-            message = "this line is indented with no-break spaces; YAML needs plain ones"
+        elif odd := [at for at in (max(index - 1, 0), index) if _NO_BREAK_SPACE.match(self.lines[at])]:
+            index, message = odd[0], "this line has a no-break space where YAML needs a plain one"
+        elif "any token" in problem:
+            message = "YAML cannot start a key or a value with @, ` or %; quote it, or remove the line"
         elif "mapping values" in problem:
             message += "; check the indentation, and quote a value that has ': ' in it"
         elif "{{" in line and "flow" in str(error.context):

@@ -99,7 +99,7 @@ class _Names:
         self._counts: dict[str, int] = defaultdict(int)
 
     def take(self, label: str) -> str:
-        base = re.sub(r"[/\x00-\x1f]|^@|\{(?=\{)", "_", label)[: MAX_NAME_CHARS - 10]
+        base = re.sub(r"[/\x00-\x1f]|^@|\{(?=[{%])", "_", label)[: MAX_NAME_CHARS - 10]
         name = base
         while name in self._taken:
             self._counts[base] += 1
