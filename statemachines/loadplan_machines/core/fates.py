@@ -51,6 +51,7 @@ class Fates:
             if node.state == "succeeded":
                 node.owed = True
                 save(node)
+                self.keep(node)
                 self.decisions[node] = Decision(
                     "keep", "it had succeeded, and is kept this once at your request"
                 )

@@ -5,7 +5,7 @@ and fails whatever is busy once they are gone.
 """
 
 from loadplan_machines.core import steering, steps, tasks
-from loadplan_machines.core.journal import clipped, move
+from loadplan_machines.core.journal import clipped, move, move_run
 from loadplan_machines.core.records import Failure
 from loadplan_machines.core.tree import Run
 from loadplan_machines.tables.run import LIVE
@@ -42,4 +42,6 @@ def advance(run: Run) -> None:
         elif node.state == "undoing":
             move(node, "fail_undo", reason="error", error=run.fault)
     run.fault = ""
+    if run.state == "queued":
+        move_run(run, "admit")
     steering.end(run, "fail_rollback" if run.state == "rolling_back" else "fail")

@@ -65,11 +65,13 @@ def _admit(run: Run) -> None:
     was_started = bool(run.started_at)
     run.started_at = run.started_at or core.journal.now
     move_run(run, "admit")
-    caller = core.live.get(run.parent_run)
-    if caller and caller.state == "paused" and steering.follows_pause(run):
-        move_run(run, "pause")
     if was_started:
         steering.wake(run)
+    else:
+        _start_steps(run)
+    caller = core.live.get(run.parent_run)
+    if caller and caller.state == "paused" and steering.follows_pause(run):
+        steering.pause(run, "")
 
 
 def _start_late_steps(run: Run) -> None:
@@ -97,8 +99,6 @@ def advance(run: Run) -> None:
     elif run.state == "queued":
         if run.stop and not steering.late_steps_run(run):
             steering.end(run, "discard" if run.attempt == 1 and not run.abandoned else "halt")
-    elif run.root.state == "pending" and not run.stop:
-        _start_steps(run)
     elif not run.root.busy:
         _wind_up(run)
 

@@ -17,9 +17,9 @@ RUN = Lifecycle(
         *rows("stop", "running paused stopping", "stopping"),
         *rows("stop", "queued rolling_back"),
         *rows("late", "queued running paused rolling_back"),
-        *rows("notice", "running paused"),  # something that the operator should know
+        *rows("notice", "running"),  # something that the operator should know
         *rows("succeed", "running paused stopping", "succeeded"),
-        *rows("fail", "queued running paused stopping", "failed"),
+        *rows("fail", "running paused stopping", "failed"),
         *rows("halt", "queued stopping", "stopped"),
         *rows("discard", "queued", "discarded"),
         *rows("restart", "failed stopped succeeded", "queued"),
