@@ -58,6 +58,7 @@ class Settings(NamedTuple):
     on_server: bool = True
     max_tasks: int = 64
     has_broker: bool = False
+    shares_store: bool = False  # an engine on another machine may have left tasks running
 
 
 class Core:
@@ -155,7 +156,8 @@ class Core:
         """Load the live runs, and hold the tries that workers still have. Remote workers keep theirs."""
         for run in map(self.run, run_ids):
             for node in steering.busy_nodes(run):
-                if node.try_id and (node.try_id in alive or (node.spec.queue and not node.queued)):
+                is_elsewhere = not node.queued and (node.spec.queue or self.settings.shares_store)
+                if node.try_id and (node.try_id in alive or is_elsewhere):
                     self.tries[node.try_id] = node
                     self.slots.hold(node, needs_of(node))
 
