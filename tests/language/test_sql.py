@@ -78,6 +78,13 @@ def test_any_value_arrives_unchanged_among_any_constants(database, data, value, 
     assert database.run(script, v=value) == [(*expected, value, *expected, 3)]
 
 
+def test_a_dump_is_split_between_its_inserts(database):
+    constants = [each for each in CONSTANTS["any"] + CONSTANTS[database.dialect] if isinstance(each[1], str)]
+    dump = "create table t(a text);" + "".join(f"insert into t values ({text}) ;\n" for text, _ in constants)
+    assert len(render_sql(dump, database.dialect, {})) == 1 + len(constants)
+    assert database.run(dump + "select a from t") == [(value,) for _, value in constants]
+
+
 @seeded
 @given(st.lists(pieces, max_size=6).map(lambda parts: f"a{''.join(parts)}z"))
 def test_any_name_arrives_unchanged(database, name):

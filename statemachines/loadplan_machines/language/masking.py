@@ -10,12 +10,12 @@ _TEMPLATE = r"\{\{[^{}\n]{0,200}\}\}"
 # People leave "@", "/", "#" and even spaces unescaped in passwords, and database drivers accept some of that.
 _PASSWORD = re.compile(
     rf"""
-    ://(?:{_TEMPLATE}|[^\s:/\[]){{0,256}}+:
+    ://(?>(?:{_TEMPLATE}|[^\s:/\[]){{0,256}}):
         (?![0-9]{{1,5}}(?:[?"'\s,}}]|/[^\s@]{{0,256}}?[?/=]|/@))  # a port, and what may follow one
         (?:
-            ( (?:{_TEMPLATE}|(?!://)[^\s@]){{1,8192}}+           # up to the word's last "@" before a query
-              (?:@(?:(?!://|\?\w+=)[^\s@]){{0,256}}+){{0,16}} )@
-          | ((?![0-9]{{1,5}}/|\{{)(?:(?!://)[^\n@"]){{1,64}}+)@
+            ( (?>(?:{_TEMPLATE}|(?!://)[^\s@]){{1,8192}})  # up to the word's last "@" before a query
+              (?:@(?>(?:(?!://|\?\w+=)[^\s@]){{0,256}})){{0,16}} )@
+          | ((?![0-9]{{1,5}}/|\{{)(?>(?:(?!://)[^\n@"]){{1,64}}))@
         )
     | [?&;](?:ssl_?)?(?:password|passwd|pwd)=((?:{_TEMPLATE}|[^\s&;"']|'(?=\w))+)
     """,

@@ -19,7 +19,7 @@ class Token(NamedTuple):
 
 def _quotes(mark: str, *, backslashes: bool = False) -> str:
     inside = rf"[^{mark}\\]++|\\." if backslashes else f"[^{mark}]++"
-    return f"{mark}(?:{inside}|{mark}{mark})*+{mark}?"
+    return f"{mark}(?:{inside}|{mark}{mark})*{mark}?"
 
 
 _BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
@@ -48,12 +48,19 @@ _MYSQL_ROUTINES = frozenset({"procedure", "function", "trigger", "event"})
 @cache
 def _token_pattern(dialect: str, delimiter: str) -> re.Pattern[str]:
     end = re.escape(delimiter) if delimiter != ";" else "(?!)"
-    word = rf"\w(?:(?!{end})[\w$])*+" if delimiter != ";" else r"\w[\w$]*+"
+    word = rf"\w(?:(?!{end})[\w$])*" if delimiter != ";" else r"\w[\w$]*+"
     return re.compile(
         rf"\s*+(?:(?P<end>{end})|(?P<comment>{_COMMENTS[dialect]})|(?P<quoted>{'|'.join(_QUOTED[dialect])})"
         rf"|(?P<word>{word})|(?P<slot>{SLOT})|(?P<sign>.))",
         re.DOTALL,
     )
+
+
+@cache
+def _rest_of_statement(dialect: str) -> re.Pattern[str]:
+    """Matches up to the next semicolon, unless a comment comes first."""
+    quoted = "|".join(_QUOTED[dialect])
+    return re.compile(rf"(?>(?:\s*+(?:{quoted}|\w[\w$]*+|(?!--|/\*|#)[^;]))*)(?=\s*;)", re.DOTALL)
 
 
 def _comment_end(script: str, start: int) -> int:
@@ -68,6 +75,8 @@ def _comment_end(script: str, start: int) -> int:
 def _tokens(script: str, dialect: str) -> Iterator[Token]:
     at, delimiter, at_start = 0, ";", True
     pattern = _token_pattern(dialect, delimiter)
+    # A dump is mostly INSERTs, and each can be one token, unless it may end a rule's parentheses.
+    skips_inserts = not re.search(r"(?i:\balso|\binstead|\bdo)\s*\(", script)
     while match := pattern.match(script, at):
         kind, at = str(match.lastgroup), match.end()
         start, word = match.start(kind), match[kind].lower() if kind in ("word", "sign") else ""
@@ -78,6 +87,9 @@ def _tokens(script: str, dialect: str) -> Iterator[Token]:
             pattern = _token_pattern(dialect, delimiter)
             yield Token("end", "", start, at)
         else:
+            if word == "insert" and at_start and skips_inserts and delimiter == ";":
+                rest = _rest_of_statement(dialect).match(script, at)
+                at = rest.end() if rest and SLOT not in rest[0] else at
             at_start = kind == "end" or word == delimiter
             yield Token(kind, "" if word == ";" != delimiter else word, start, at)
 

@@ -19,7 +19,7 @@ SLOT = "\0"
 _CACHED = 4096
 _PATH = re.compile(rf"(?:{'|'.join(ROOTS)})(?:\.[A-Za-z_][A-Za-z0-9_]*)*")
 _SIMPLE_END = re.compile(r"[^{}'\"]*\}\}")
-_BRACE_OR_STRING = re.compile(r"""[{}]|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
+_BRACE_OR_STRING = re.compile(r"""[{}]|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""", re.DOTALL)
 _QUOTED_BRACES = re.compile(r"""\{\{\s*(['"])([{}]+|\{%)\1\s*\}\}""")
 _LITERAL_HINT = "to write the braces themselves, use {{ '{{' }}"
 
@@ -90,13 +90,14 @@ def _compile_path(source: str) -> Expression:
 
 @lru_cache(_CACHED)
 def parse(text: str) -> Template:
-    texts, expressions, offsets, position = [""], [], [], 0
+    texts: list[list[str]] = [[]]  # each in pieces
+    expressions, offsets, position = [], [], 0
     while (start := text.find("{{", position)) >= 0:
         if text.startswith("{{{", start) and re.match(r"\{\{\{\s*[a-z]+[.\s}]", text[start : start + 40]):
             start += 1  # a literal brace before a template, as in ${{{ vars.name }}}
-        texts[-1] += text[position:start]
+        texts[-1].append(text[position:start])
         if braces := _QUOTED_BRACES.match(text, start):
-            texts[-1] += braces[2]
+            texts[-1].append(braces[2])
             position = braces.end()
             continue
         try:
@@ -104,10 +105,10 @@ def parse(text: str) -> Template:
             expressions.append(compile_expression(text[start + 2 : position - 2]))
         except TemplateError as error:
             raise TemplateError(str(error), offset=start) from None
-        texts.append("")
+        texts.append([])
         offsets.append(start)
-    texts[-1] += text[position:]
-    return Template(tuple(texts), tuple(expressions), tuple(offsets))
+    texts[-1].append(text[position:])
+    return Template(tuple(map("".join, texts)), tuple(expressions), tuple(offsets))
 
 
 def _find_end(text: str, start: int) -> int:
