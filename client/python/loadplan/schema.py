@@ -113,7 +113,7 @@ class AsyncSchema:
         confirm: Callable[[SchemaRun, ChangeLog], bool] | None = None,
         progress: Progress = None,
     ) -> list[SchemaRun]:
-        """Do whatever runs are due, and return them. It stops at one that fails, or that `confirm` turns down."""
+        """Do whatever runs are due, and return them. It stops at a failure, or when `confirm` says no."""
         request = api.AdvanceSyncRequest(source=read_source(file))
         runs: list[SchemaRun] = []
         while (reply := await self._session.call(request, api.AdvanceSyncResponse)).HasField("schema_run"):

@@ -218,7 +218,7 @@ class SchemaService:
     async def _start(
         self, request: _Starts, change: Callable[[Book], str]
     ) -> tuple[api.SchemaRun | None, api.SchemaWork | None]:
-        """Make a change that gives the key of the work that it began, or else a schema run's id, or nothing."""
+        """`change` gives the key of the work that it began, or else a schema run's id, or nothing."""
         await self._foreman.recover(request.environment)
         key = await self._engine.submit(lambda core: change(Book(core)), request.request_id)
         if self._book.work(key) is None:

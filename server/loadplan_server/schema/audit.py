@@ -1,7 +1,7 @@
 """Accounting for every value of a name/value table after it has been pivoted.
 
-A pivot takes one value for each key and known field, and says nothing of the rest. Two counts show whether there is a
-rest; only then do the slower queries look for its cause.
+A pivot takes one value for each key and known field, and says nothing of the rest. Two counts show whether
+there is a rest; only then do the slower queries look for its cause.
 """
 
 from collections.abc import Callable

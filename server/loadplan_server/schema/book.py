@@ -1,4 +1,4 @@
-"""The stored schema runs, and every change to them. A book is opened on the core for one change or one read."""
+"""The stored schema runs, and every change to them. A book serves for one change or one read."""
 
 from functools import cached_property
 from typing import TypeVar

@@ -10,7 +10,7 @@ from loadplan_machines.schema.history import SchemaRun
 from loadplan_server.databases import Cancelled, DatabaseError
 from loadplan_server.schema import staging
 from loadplan_server.schema.live import Live
-from loadplan_server.schema.records import Change, ChangeLog, Plan, Report
+from loadplan_server.schema.records import UNCERTAIN, Change, ChangeLog, Plan, Report
 from loadplan_server.schema.safety import applied_count, check_drift, check_fit
 from loadplan_server.schema.sites import Sites
 from loadplan_server.schema.work import FAILURES, Work
@@ -99,7 +99,7 @@ def settle(work: Work, error: str) -> str:
     except FAILURES as failure:
         run.uncertain = True
         status = _unfinished(run)
-        error += f"; the next change may have been applied too, but the target cannot be read: {work.message(failure)}"
+        error += f"; {UNCERTAIN}, but the target cannot be read: {work.message(failure)}"
     error = "" if status == "Completed" else error
     work.report(
         Report(

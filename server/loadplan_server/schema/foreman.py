@@ -1,8 +1,8 @@
 """Hands schema work to tasks, commits what they report, and picks up after one that is lost.
 
-Work is lost when its task is gone without having reported an end: it was stopped, or it or the engine was killed.
-A run that was being processed then fails where it stood. One that was Applying stays so only until another task
-has read from the live catalog how far it got.
+Work is lost when its task is gone without having reported an end: it was stopped, or it or the engine was
+killed. A run that was being processed then fails where it stood. One that was Applying stays so only until
+another task has read from the live catalog how far it got.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from loadplan_machines.schema.sync import Sync
 from loadplan_machines.tables.schema_run import CLOSED
 from loadplan_server.engine.engine import Commit, Engine
 from loadplan_server.schema.book import WORK, Book
-from loadplan_server.schema.records import TOPIC, Begin, Next, Report, Take, WorkRecord
+from loadplan_server.schema.records import TOPIC, UNCERTAIN, Begin, Next, Report, Take, WorkRecord
 
 # How long a call waits for a lost run's status to be found out. The target may be slow to answer.
 SETTLE_WAIT_S = 30
@@ -129,7 +129,7 @@ class Foreman:
             )
             if run and run.state == "Applying":
                 report.applied, report.uncertain = run.applied_count, True
-                report.error += "; the next change may have been applied too"
+                report.error += f"; {UNCERTAIN}"
             book.report(work, report)
         return ""
 
@@ -174,7 +174,7 @@ def next_due(book: Book, sync: Sync, done: list[str], actor: str) -> SchemaRun |
 
 
 def _carry_on(book: Book, try_id: str, begin: Begin, answer: Next) -> str:
-    """Begin the next piece of work for a user's task and give its key, or else put the outcome in `answer`."""
+    """Begin a user's task's next piece of work and give its key, or else put the outcome in `answer`."""
     sync, task_run = begin.sync, _run_of(book.core, try_id)
     actor, history = task_run.actor, book.history(sync.name)
     run = book.run(begin.current) if begin.current else None

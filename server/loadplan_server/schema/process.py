@@ -108,7 +108,7 @@ def _start(work: Work, sites: Sites) -> _Start:
 
 
 def _left_by_reverted(work: Work, sites: Sites) -> tuple[Layout, Plan, list[Edit]]:
-    """The sync as the run that is being rolled back has left it, that run's plan, and the edits that it applied."""
+    """Of the run that is being rolled back: the sync as it left it, its plan, and its applied edits."""
     run, plan = work.assignment.reverted, decode_plan(work.assignment.reverted_plan)
     assert run and plan, "only a run that has applied something is rolled back"
     if plan.goal.target_place != sites.place("target"):

@@ -11,6 +11,7 @@ from loadplan_machines.schema.layout import Layout
 from loadplan_machines.schema.sync import Sync
 
 TOPIC = "schema"
+UNCERTAIN = "the next change may have been applied too"
 
 
 class Change(Struct, array_like=True):

@@ -1,7 +1,7 @@
 """Making one target table hold what staging holds, in one transaction.
 
-A table that is the sync's alone is emptied and filled. One that holds more (a column that has left the source, a
-user's column or trigger, or rows that other tables refer to) is merged by its primary key, so that all of that stays.
+A table that is the sync's alone is emptied and filled. One that holds more (a column that has left the
+source, a user's column or trigger, rows that other tables refer to) is merged by its key, so that this stays.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -82,11 +82,8 @@ class Refresh:
             target.dialect.quote_all(table.columns),
             target.dialect.quote_all(feed.columns.values()),
         )
-        target.run(
-            [
-                f"INSERT INTO {target.quote(table.name)} ({into}) SELECT {selected} FROM {target.quote(relation)}"
-            ]
-        )
+        query = f"SELECT {selected} FROM {target.quote(relation)}"
+        target.run([f"INSERT INTO {target.quote(table.name)} ({into}) {query}"])
 
     def _merge(self) -> None:
         target, dialect, key = self._target, self._target.dialect, self._live.key
@@ -127,7 +124,7 @@ class Refresh:
         )
 
     def _check_children(self, leaving: str) -> None:
-        """Refuse to delete a row that another table refers to: a cascade would take that table's rows along."""
+        """Refuse to delete a row that another table refers to: a cascade would delete there too."""
         target = self._target
         for child, child_columns, columns in target.references.get(self._name, ()):
             pairs = zip(

@@ -39,7 +39,7 @@ def check_drift(target: Live, plan: Plan, applied: int, every_table: bool) -> No
             found.append(f"{table} has changed (its definition, or its triggers)")
     if found:
         raise SchemaError(
-            f"the target has drifted since this change log was computed: {_some(found)}. Process the run again"
+            f"the target has drifted since the run was processed: {_some(found)}. Process it again"
         )
 
 

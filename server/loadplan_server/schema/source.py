@@ -1,4 +1,4 @@
-"""Reading the source: its catalog, the fields in its name/value tables, and the types that only values tell."""
+"""Reading the source: its catalog, the fields of its pivots, and the types that only values tell."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -50,8 +50,9 @@ def _fields(source: Live, pivot: Pivot) -> list[tuple[str, str | None]]:
         pivot = resolve(pivot, source.catalog)
         if not pivot.fields:
             columns = source.catalog.tables[pivot.table].columns
+            pair = ", ".join(source.as_text(columns[name]) for name in (pivot.name, pivot.type))
             query = (
-                f"SELECT DISTINCT {source.as_text(columns[pivot.name])}, {source.as_text(columns[pivot.type])}"
+                f"SELECT DISTINCT {pair}"
                 f" FROM {source.quote(pivot.table)} WHERE {source.quote(pivot.name)} IS NOT NULL"
             )
             with source.database.read(query) as rows:

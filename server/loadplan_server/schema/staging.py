@@ -40,13 +40,14 @@ def _pivot_view(feed: Feed, layout: Layout, dialect: Dialect) -> str:
             f"\nLEFT JOIN (\n  SELECT {key} AS k,\n    {lines}\n  FROM {quote(rows.name)} GROUP BY {key}"
             f"\n) {alias} ON {alias}.k = p.{quote(pivot.parent_key)}"
         )
-    return f"CREATE VIEW {quote(feed.view)} AS\nSELECT {', '.join(selected)}\nFROM {quote(parent.name)} p{''.join(joins)}"
+    query = f"SELECT {', '.join(selected)}\nFROM {quote(parent.name)} p{''.join(joins)}"
+    return f"CREATE VIEW {quote(feed.view)} AS\n{query}"
 
 
 def scripts(
     present: dict[str, StagingObject], wanted: dict[str, StagingObject], dialect: Dialect
 ) -> list[Change]:
-    """What leads from one set of objects to the other. They hold only copies, and the whole can be run again."""
+    """What leads from one set of objects to the other. They hold only copies, so any may be dropped."""
     stale = {name for name in present | wanted if present.get(name) != wanted.get(name)}
     stale |= {name for name, each in (present | wanted).items() if not stale.isdisjoint(each.over)}
 

@@ -1,4 +1,4 @@
-"""The task `schema_run`: a step of a user's pipeline, or the one step that the engine starts for a command."""
+"""The task `schema_run`: a step of a user's pipeline, or the step that the engine starts for a command."""
 
 from pathlib import Path
 from typing import Any

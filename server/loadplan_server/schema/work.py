@@ -51,7 +51,8 @@ class Work:
             template = self._written(role, template)
         url = self.task.render_url(template).strip()
         if url.startswith(_RELATIVE_SQLITE) and not url.startswith("/", len(_RELATIVE_SQLITE)):
-            return f"{_RELATIVE_SQLITE}{quote(str(Path(self.sync.file).parent))}/{url.removeprefix(_RELATIVE_SQLITE)}"
+            folder = quote(str(Path(self.sync.file).parent))
+            return f"{_RELATIVE_SQLITE}{folder}/{url.removeprefix(_RELATIVE_SQLITE)}"
         return url
 
     def _written(self, role: str, masked: str) -> str:

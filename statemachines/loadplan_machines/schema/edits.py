@@ -138,7 +138,7 @@ def count_applied(
 ) -> int:
     """How many of the edits the live catalog shows, given that `known` were seen to commit.
 
-    Edits apply in order, so this is the longest run of them that leaves all that they touch just as it now is.
+    Edits apply in order, so this is the longest run of them that leaves all that they touch as it now is.
     """
     expected = after(edits[:known], snapshot)
     count = known

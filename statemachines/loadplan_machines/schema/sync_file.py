@@ -48,7 +48,7 @@ _SYNC = Keys(
 
 
 def read_sync(data: bytes, shown: str, file: str) -> Sync:
-    """`shown` is the path for messages, and `file` the absolute one. Raises InvalidFile with every mistake."""
+    """`shown` is the path for messages, and `file` the absolute one. InvalidFile has every mistake."""
     report = Report(shown)
     documents = read_yaml(data, shown)
     if len(documents) > 1:

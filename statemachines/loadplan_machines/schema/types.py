@@ -42,7 +42,7 @@ _MYSQL_MAX_DECIMAL = ColumnType("decimal", 65, 30)
 
 
 def nearest(wanted: ColumnType, source: str, target: str) -> ColumnType:
-    """The type that holds a source column's values in the target, and that the target reports back as such."""
+    """The type that holds a source column's values in the target, and that the target reports as such."""
     kind = wanted.kind
     if kind == "native":
         # SQLite's columns may have no type at all.

@@ -30,11 +30,12 @@ SCHEMA_RUN = Lifecycle(
         "Reverted",
     ],
     [
-        # Install, alias and rollback runs do not read the source, and go straight to ChangeLogStarted.
+        *rows("process", f"Pending {_FAILED} ChangeLogCompleted ChangesPartiallyApplied", "RequestSent"),
+        # Install, alias and rollback runs do not read the source, or fail in the statuses that do.
         *rows(
             "process",
-            f"Pending {_FAILED} ChangeLogCompleted ChangesPartiallyApplied",
-            "RequestSent ChangeLogStarted",
+            "Pending ChangeLogFailed ExecutionFailed ChangeLogCompleted ChangesPartiallyApplied",
+            "ChangeLogStarted",
         ),
         *rows("read", "RequestSent", "ResponseReceived ResponseFailed"),
         *rows("transform", "ResponseReceived", "TransformationCompleted TransformationFailed"),
@@ -44,10 +45,11 @@ SCHEMA_RUN = Lifecycle(
         *rows("apply", "Applying", _OUTCOMES),
         *rows("stage", "StagingPending", "Completed StagingPending"),
         *rows("discard", f"Pending ChangeLogCompleted {_FAILED}", "Discarded"),
-        # A partly applied run that is processed again can come to rest in any of the first five.
+        # A partly applied run that is processed again can come to rest in any of the first four.
         *rows(
             "revert",
-            f"{_FAILED} ChangeLogCompleted ChangesPartiallyApplied StagingPending Completed",
+            "ResponseFailed TransformationFailed ChangeLogFailed ChangeLogCompleted"
+            " ChangesPartiallyApplied StagingPending Completed",
             "Reverted",
         ),
     ],

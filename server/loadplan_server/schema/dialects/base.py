@@ -53,6 +53,7 @@ class Dialect:
     ] = []  # run first in a transaction, to read all tables as of one moment
     table_options = ""
     text_type = "VARCHAR(4000)"
+    differs_from = "IS DISTINCT FROM"
     trigger_query = ""  # the name and the table of each trigger
     view_query = ""  # the name and the definition of each view
 
@@ -191,8 +192,10 @@ class Dialect:
     def update(
         self, table: str, other: str, join: str, values: dict[str, str], unless: tuple[str, str]
     ) -> str:
-        """Set columns of `table` (as t) from `other` (as n), except where two lists of values are the same."""
-        raise SchemaError(f"on {self.name}, a table that holds more than its source does cannot be loaded")
+        """Set columns of `table` (as t) from `other` (as n), unless two lists of values are the same."""
+        settings = ", ".join(f"{column} = {value}" for column, value in values.items())
+        differs = f"({unless[0]}) {self.differs_from} ({unless[1]})"
+        return f"UPDATE {table} AS t SET {settings} FROM {other} AS n WHERE {join} AND {differs}"
 
     # Reading a live database
 
@@ -212,7 +215,7 @@ class Dialect:
     def tables(
         self, database: Database, inspector: sa.Inspector, names: list[str], left_out: list[str]
     ) -> Iterator[Table]:
-        """The named tables. Their indexes that are more than a list of columns are described in `left_out`."""
+        """The named tables. Indexes that are more than a list of columns are described in `left_out`."""
         keys = inspector.get_multi_pk_constraint(filter_names=names)
         indexes = inspector.get_multi_indexes(filter_names=names)
         for place, found in inspector.get_multi_columns(filter_names=names).items():
@@ -297,7 +300,7 @@ def foreign_key(table: str, columns: Collection[str], parent: str) -> str:
 
 
 def grouped_references(rows: Iterable[Sequence[Any]]) -> Iterator[tuple[str, Reference]]:
-    """From rows of (parent, quoted child, the key's id, child column, parent column), in the columns' order."""
+    """From rows of (parent, quoted child, key's id, child column, parent column), in the columns' order."""
     keys: dict[tuple[Any, ...], list[Sequence[Any]]] = {}
     for row in rows:
         keys.setdefault(tuple(row[:3]), []).append(row[3:])

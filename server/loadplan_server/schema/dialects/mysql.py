@@ -26,8 +26,10 @@ _INTEGERS = {
     mysql.BIT: (ColumnType("decimal", 20), ColumnType("decimal", 20)),
 }
 _REFERENCES = """
-    select referenced_table_name, table_schema, table_name, constraint_name, column_name, referenced_column_name
-    from information_schema.key_column_usage where referenced_table_schema = database() order by ordinal_position"""
+    select referenced_table_name, table_schema, table_name, constraint_name,
+        column_name, referenced_column_name
+    from information_schema.key_column_usage where referenced_table_schema = database()
+    order by ordinal_position"""
 
 
 class Mysql(Dialect):
@@ -56,7 +58,9 @@ class Mysql(Dialect):
     # The usual collations would take the keys 'a', 'A' and 'á' for one.
     table_options = " CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
     text_type = "CHAR"
-    trigger_query = "select trigger_name, event_object_table from information_schema.triggers where trigger_schema = database()"
+    trigger_query = """
+        select trigger_name, event_object_table from information_schema.triggers
+        where trigger_schema = database()"""
     view_query = (
         "select table_name, view_definition from information_schema.views where table_schema = database()"
     )
@@ -101,7 +105,8 @@ class Mysql(Dialect):
         self, table: str, other: str, join: str, values: dict[str, str], unless: tuple[str, str]
     ) -> str:
         settings = ", ".join(f"t.{column} = {value}" for column, value in values.items())
-        return f"UPDATE {table} t JOIN {other} n ON {join} SET {settings} WHERE NOT (({unless[0]}) <=> ({unless[1]}))"
+        same = f"({unless[0]}) <=> ({unless[1]})"
+        return f"UPDATE {table} t JOIN {other} n ON {join} SET {settings} WHERE NOT ({same})"
 
     def lock(self, database: Database, name: str) -> None:
         [(place,)] = database.fetch("select database()")  # a lock's name holds for the whole server

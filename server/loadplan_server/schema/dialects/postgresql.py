@@ -53,7 +53,9 @@ class Postgresql(Dialect):
         "set local datestyle = iso; set local extra_float_digits = 3; set local cursor_tuple_fraction = 1",
     ]
     text_type = "TEXT"
-    trigger_query = f"select tgname, relname from pg_trigger join pg_class c on c.oid = tgrelid where not tgisinternal and {_HERE}"
+    trigger_query = f"""
+        select tgname, relname from pg_trigger join pg_class c on c.oid = tgrelid
+        where not tgisinternal and {_HERE}"""
     # What a view depends on is recorded, so its text, which needs a lock on its tables, is not asked for.
     view_query = f"""
         select v.relname, (
@@ -120,13 +122,6 @@ class Postgresql(Dialect):
 
     def drop_temporary(self, table: str) -> str:
         return f"DROP TABLE IF EXISTS pg_temp.{table}"
-
-    def update(
-        self, table: str, other: str, join: str, values: dict[str, str], unless: tuple[str, str]
-    ) -> str:
-        settings = ", ".join(f"{column} = {value}" for column, value in values.items())
-        differs = f"({unless[0]}) IS DISTINCT FROM ({unless[1]})"
-        return f"UPDATE {table} AS t SET {settings} FROM {other} AS n WHERE {join} AND {differs}"
 
     def lock(self, database: Database, name: str) -> None:
         database.execute("select pg_advisory_lock(hashtext(%s))", [f"loadplan sync {name}"])

@@ -1,7 +1,7 @@
 """SQLite. Its catalog is read through its pragmas, in three queries.
 
-SQLAlchemy's reflection would search all of sqlite_master for each table, pass over indexes on expressions, and
-take a declared type that it does not know, such as UUID, for a number.
+SQLAlchemy's reflection would search all of sqlite_master for each table, pass over indexes on expressions,
+and take a declared type that it does not know, such as UUID, for a number.
 """
 
 import hashlib
@@ -29,7 +29,9 @@ from loadplan_server.schema.dialects.base import (
 )
 from loadplan_server.schema.dialects.sqlite_rebuild import REBUILT_FOR, Rehearsal
 
-_TABLES = "select name, sql from sqlite_master where type = 'table' and rootpage and name not like 'sqlite!_%' escape '!'"
+_TABLES = """
+    select name, sql from sqlite_master
+    where type = 'table' and rootpage and name not like 'sqlite!_%' escape '!'"""
 _COLUMNS = f"""
     select t.name, c.name, c.type, c."notnull", c.pk
     from ({_TABLES}) t cross join pragma_table_xinfo(t.name) c"""
@@ -81,6 +83,7 @@ class Sqlite(Dialect):
     # Or dropping a table in order to rebuild it would delete its children's rows.
     prelude: ClassVar = ["PRAGMA foreign_keys = OFF"]
     text_type = "TEXT"
+    differs_from = "IS NOT"
     trigger_query = "select name, tbl_name from sqlite_master where type = 'trigger'"
     view_query = (
         "select name, sql from sqlite_master where type = 'view' or (type = 'table' and not rootpage)"
@@ -116,12 +119,6 @@ class Sqlite(Dialect):
 
     def drop_temporary(self, table: str) -> str:
         return f"DROP TABLE IF EXISTS temp.{table}"
-
-    def update(
-        self, table: str, other: str, join: str, values: dict[str, str], unless: tuple[str, str]
-    ) -> str:
-        settings = ", ".join(f"{column} = {value}" for column, value in values.items())
-        return f"UPDATE {table} AS t SET {settings} FROM {other} AS n WHERE {join} AND ({unless[0]}) IS NOT ({unless[1]})"
 
     def table_names(self, database: Database, inspector: sa.Inspector) -> list[str]:
         return [name for name, _ in database.fetch(_TABLES)]

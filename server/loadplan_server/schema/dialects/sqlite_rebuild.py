@@ -1,8 +1,8 @@
 """Changing a column's type, its nullability or a primary key in SQLite, which means making the table again.
 
-Alembic's rebuild loses triggers. This one edits the table's own CREATE statement, so that whatever its users have
-added stays as they wrote it, and then makes its indexes and triggers again from their own text. Earlier changes in
-the same log rewrite those texts, so they are first rehearsed on an empty copy of the schema.
+Alembic's rebuild loses triggers. This one edits the table's own CREATE statement, so that whatever its users
+have added stays as they wrote it, and then makes its indexes and triggers again from their own text. Earlier
+changes in the same log rewrite those texts, so they are first rehearsed on an empty copy of the schema.
 """
 
 import sqlite3
@@ -70,7 +70,7 @@ class Rehearsal:
 
 
 def _definitions(create: str) -> tuple[list[tuple[str, str]], str]:
-    """The columns and constraints of a CREATE TABLE, each as its first word and its text; and what follows them."""
+    """A CREATE TABLE's columns and constraints, each as its first word and its text; and what follows."""
     tokens = next(split(create, "sqlite"))
     parts: list[tuple[str, str]] = []
     depth = first = 0
