@@ -5,6 +5,7 @@ from typing import Self
 from loadplan.admin import Admin
 from loadplan.blocking import Blocking, blocking, blocking_stream, complete
 from loadplan.pipelines import Pipelines
+from loadplan.schema import AsyncSchema, Schema
 from loadplan.session import PATIENCE_S, Session, StrPath
 from loadplan.steering import Steering
 from loadplan.transports import AsyncioTransport, BlockingTransport
@@ -13,6 +14,7 @@ from loadplan.transports import AsyncioTransport, BlockingTransport
 class Operations(Steering, Pipelines, Admin):
     def __init__(self, session: Session) -> None:
         self._session = session
+        self.schema = AsyncSchema(session)
 
     async def close(self) -> None:
         """Let go of the engine. Runs go on; an on-demand engine exits when it has none."""
@@ -61,6 +63,7 @@ class Client(Blocking[Operations]):
         patience_s: float = PATIENCE_S,
     ) -> None:
         super().__init__(Operations(Session(BlockingTransport(), address, token, home, tls_root, patience_s)))
+        self.schema = Schema(self._operations.schema)
 
     def __enter__(self) -> Self:
         return self

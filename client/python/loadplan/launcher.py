@@ -77,7 +77,8 @@ class Launcher:
     def _last_words(self) -> str:
         with open(self._home / LOG_NAME, "rb") as log:
             log.seek(max(self._log_offset, log.seek(0, os.SEEK_END) - SHOWN_LOG_BYTES))
-            return log.read().decode(errors="replace").strip()
+            *earlier, last = log.read().decode(errors="replace").strip().split("\n")
+        return f"{last} (more in {log.name})" if earlier else last
 
 
 def _private(path: str, flags: int) -> int:

@@ -49,7 +49,7 @@ class Session:
     ) -> None:
         self._transport = transport
         self._patience_s = patience_s
-        self._metadata = _authorization(os.environ.get("LOADPLAN_TOKEN", "") if token is None else token)
+        self._metadata = authorization(os.environ.get("LOADPLAN_TOKEN", "") if token is None else token)
         self._has_answered = False
         self._closed = False
         self.sleep = transport.sleep
@@ -57,7 +57,7 @@ class Session:
         if address and home:
             raise InvalidInput("give a server's address or a home, not both")
         if not home and (address := address or os.environ.get("LOADPLAN_SERVER")):
-            root = _read_tls_root(tls_root or os.environ.get("LOADPLAN_TLS_ROOT"))
+            root = read_tls_root(tls_root or os.environ.get("LOADPLAN_TLS_ROOT"))
             self._endpoint = Servers(transport, parse_addresses(address, has_tls_root=bool(root)), root)
         else:
             self._endpoint = HomeEngine(transport, Path(home or find_home()).absolute(), self._metadata)
@@ -158,14 +158,14 @@ class Session:
         outage.pause_s = min(2 * outage.pause_s, LONGEST_PAUSE_S)
 
 
-def _authorization(token: str) -> Metadata:
+def authorization(token: str) -> Metadata:
     token = token.strip()
     if not (token.isascii() and token.isprintable()):
         raise InvalidInput("the token has characters that no token has")
     return (("authorization", f"Bearer {token}"),) if token else ()
 
 
-def _read_tls_root(path: StrPath | None) -> bytes | None:
+def read_tls_root(path: StrPath | None) -> bytes | None:
     try:
         return Path(path).read_bytes() if path else None
     except OSError as error:

@@ -3,56 +3,35 @@
 import sys
 import threading
 import time
-from collections import defaultdict
 from contextlib import suppress
 
 from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from loadplan import Client, Event, LoadplanError, Run
+from loadplan import Client, LoadplanError, Run
 from loadplan_cli.output import Line, Span, render
 from loadplan_cli.screens.advice import decisions
+from loadplan_cli.screens.tally import Tally
 from loadplan_cli.screens.tree import Tree, headline
-from loadplan_cli.screens.words import BUSY_STATES, Commands
+from loadplan_cli.screens.words import Commands
 
 FRAME_S = 0.2
-# However slowly the engine answers, looking at a run takes only this share of its time.
+LONGEST_FRAME_S = 2.0
+# A busy engine is asked less often, so that looking at a run takes only this share of its time.
 MAX_SHARE_OF_TIME = 0.1
 MAX_APPROVALS_SHOWN = 2
 
 
-class Tally:
-    """Which steps have ended inside each group that is still busy."""
-
-    def __init__(self) -> None:
-        self._ended: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-
-    def note(self, event: Event) -> None:
-        if event.machine != "step" or event.state in BUSY_STATES:
-            return
-        parent, _, name = event.step.rpartition("/")
-        if event.state == "pending":
-            self._ended[event.run, parent].discard(name)
-        elif name and not name.startswith("@"):
-            self._ended[event.run, parent].add(name)
-        # A group that resumes keeps its children that are done. No other needs its count again.
-        if event.state == "succeeded" or event.trigger == "reset":
-            self._ended.pop((event.run, event.step), None)
-
-    def count(self, run: str, path: str) -> int:
-        return len(self._ended.get((run, path), ()))
-
-
 def follow_live(client: Client, run: Run) -> None:
-    """The events only feed the counts. The picture is read from the engine, a screenful at a time."""
+    """The events say which steps to show. The picture is read from the engine, a screenful at a time."""
     tally, command, has_ended = Tally(), Commands(), threading.Event()
-    tree = Tree(client, tally.count)
+    tree = Tree(client, tally)
     console = Console(file=sys.stdout)
 
     def frame() -> Text:
         now = client.get(run.id)
-        ended = tally.count(run.id, "")
+        ended = tally.ended_in(run.id, "")
         head = [
             *headline(now),
             Span(f"  {ended:,} top-level steps ended" if ended > console.height else "", "dim"),
@@ -74,7 +53,7 @@ def follow_live(client: Client, run: Run) -> None:
                 picture = frame()
                 if not has_ended.is_set():
                     live.update(picture, refresh=True)
-            pause_s = max(FRAME_S, min(5.0, (time.monotonic() - began) / MAX_SHARE_OF_TIME))
+            pause_s = max(FRAME_S, min(LONGEST_FRAME_S, (time.monotonic() - began) / MAX_SHARE_OF_TIME))
 
     with Live(console=console, auto_refresh=False, transient=True, vertical_overflow="crop") as live:
         threading.Thread(target=paint, name="loadplan-painter", daemon=True).start()

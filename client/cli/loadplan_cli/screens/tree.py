@@ -1,22 +1,20 @@
 """A run's steps as a tree. Where they do not fit, it shows what is running and what has failed.
 
-It asks the engine only for as many steps as it has room for, so its cost does not grow with the run.
+It asks the engine only for as many steps as it has room for.
 """
-
-from collections.abc import Callable
 
 from loadplan import Client, Run, Step
 from loadplan_cli.output import Line, Span, one_line
+from loadplan_cli.screens.tally import Tally
 from loadplan_cli.screens.words import BUSY_STATES, FAILED_STATES, counted, elapsed, state_word
 
 STATE_WIDTH = len("undo_failed") + 1
 MAX_NAME_WIDTH = 44
 MAX_CHILD_RUNS_SHOWN = 8
 MIN_CHILD_RUN_ROWS = 3
+MAX_UNCOUNTED_CHILDREN = 5
 
 Row = tuple[Span, str, str, Span]  # state, indented name, time, remark
-# How many of the steps directly inside this run's step have ended, if that is known.
-Progress = Callable[[str, str], int]
 
 
 def headline(run: Run) -> Line:
@@ -33,9 +31,9 @@ def headline(run: Run) -> Line:
 
 
 class Tree:
-    def __init__(self, client: Client, progress: Progress = lambda run, path: 0) -> None:
+    def __init__(self, client: Client, tally: Tally | None = None) -> None:
         self._client = client
-        self._progress = progress
+        self._tally = tally
         self._child_runs_left = 0
 
     def lines(self, run: str, room: int | None, attempt: int = 0) -> list[Line]:
@@ -52,8 +50,8 @@ class Tree:
         steps = self._client.steps(run, attempt=attempt, limit=room and room + 1)
         if room is None or len(steps) <= room:
             return self._nested(run, steps, room and room - len(steps), depth)
-        failed = self._client.steps(run, attempt=attempt, states=FAILED_STATES, limit=room + 1)
-        busy = self._client.steps(run, attempt=attempt, states=BUSY_STATES, limit=room + 1)
+        failed = self._first(run, attempt, FAILED_STATES, room + 1)
+        busy = self._first(run, attempt, BUSY_STATES, room + 1)
         room -= 1
         shown_failed = failed[: max(room // 2, room - len(busy))]
         shown_busy = busy[: room - len(shown_failed)]
@@ -67,6 +65,12 @@ class Tree:
             f"more steps, some of them {' or '.join(more)}" if more else "more steps, none running or failed"
         )
         return [*rows, (Span(""), f"{'  ' * depth}... {note}", "", Span(""))]
+
+    def _first(self, run: str, attempt: int, states: tuple[str, ...], limit: int) -> list[Step]:
+        if not self._tally:
+            return self._client.steps(run, attempt=attempt, states=states, limit=limit)
+        paths = self._tally.paths(run, states, limit)
+        return self._client.steps(run, states=states, paths=paths) if paths else []
 
     def _nested(self, run: str, steps: list[Step], spare: int | None, depth: int) -> list[Row]:
         """The steps' rows, and those of the child runs that need attention, as far as the spare room goes."""
@@ -93,12 +97,16 @@ class Tree:
             why = f"by {step.skipped_by}" if step.skipped_by else step.reason
             return Span(one_line(f"{why}: {step.skip_note}" if step.skip_note else why), "dim")
         if step.waiting_for:
-            return Span(one_line(step.waiting_for), "yellow")
+            is_question = "approve" in step.allowed
+            return Span(
+                one_line(step.waiting_for if is_question else f"waits for {step.waiting_for}"), "yellow"
+            )
         if step.error and step.reason != "child":
             return Span(one_line(step.error), "yellow" if step.state == "ignored" else "red")
         if step.child_run:
             return Span(f"run {step.child_run}", "dim")
-        if step.state in BUSY_STATES and (ended := self._progress(run, step.path)) and step.child_count:
+        ended = self._tally.ended_in(run, step.path) if self._tally else 0
+        if ended and step.state in BUSY_STATES and step.child_count > MAX_UNCOUNTED_CHILDREN:
             return Span(f"{min(ended, step.child_count):,} of {step.child_count:,} ended", "dim")
         if step.tries > 1:
             return Span(f"try {step.tries}", "yellow")
