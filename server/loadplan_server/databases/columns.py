@@ -71,11 +71,14 @@ def as_double_or_integer(number: Decimal) -> int | float | None:
     """The 64-bit number that is written with the same digits, if there is one."""
     if not number.is_finite():
         return None
-    if abs(number) < 2**63 and number == int(number):
+    text = str(number)
+    if len(text) <= DOUBLE_DIGITS and "E" not in text:  # the usual case, and much the quicker
+        return float(text) if "." in text else int(text)
+    if number.copy_abs() < 2**63 and number == int(number):
         return int(number)
     return float(number) if exact(float(number)) == number else None
 
 
 def decimals_of(number: Decimal) -> int:
-    """How many digits a finite number is written with after its point."""
-    return max(0, -int(number.as_tuple().exponent))
+    """How many digits a finite number needs after its point."""
+    return len(format(number, "f").partition(".")[2].rstrip("0"))

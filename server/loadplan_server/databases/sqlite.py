@@ -7,7 +7,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import date
 from decimal import ROUND_HALF_UP, Context, Decimal, InvalidOperation
 from functools import partial
 from pathlib import Path
@@ -187,14 +187,14 @@ def _column(name: str, declared: str) -> Column:
 
 
 def _as_stored(value: Any) -> Any:
-    if isinstance(value, str | int | bytes):
+    if isinstance(value, (str, int, bytes)):
         return value
     if isinstance(value, float):
         return "NaN" if math.isnan(value) else value  # SQLite would store NULL
     if isinstance(value, Decimal):
         number = as_double_or_integer(value)
         return to_text(value) if number is None else number
-    return value.isoformat(" ") if isinstance(value, datetime) else to_text(value)
+    return str(value) if isinstance(value, date) else to_text(value)  # with a space, as SQLite writes it
 
 
 def _as_spelt(value: Any) -> Any:
@@ -213,6 +213,8 @@ def _as_text(value: Any) -> Any:
 
 def _as_number(scale: int | None, value: Any) -> Any:
     """A value for a column that turns whatever looks like a number into a 64-bit one."""
+    if isinstance(value, int):
+        return value
     if isinstance(value, str):
         if len(value) <= DOUBLE_DIGITS:
             return value

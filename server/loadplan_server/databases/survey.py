@@ -96,13 +96,13 @@ class _Findings:
 
     def _add_decimal(self, value: Any) -> None:
         try:
-            number = exact(value)
+            number = value if isinstance(value, Decimal) else exact(value)
         except (ArithmeticError, TypeError, ValueError):
             self.types.add(object)  # no number at all
             return
         if number.is_finite():
-            self.whole_digits = max(self.whole_digits, number.adjusted() + 1)
-            self.decimals = max(self.decimals, 0 if number == int(number) else decimals_of(number))
+            self.whole_digits = max(self.whole_digits, number.adjusted() + 1 if number else 0)
+            self.decimals = max(self.decimals, decimals_of(number))
         self.beyond_double |= as_double_or_integer(number) is None
 
     def column(self) -> Column:
