@@ -109,7 +109,7 @@ class Reference:
         yield self._comment(place)
         yield ", ".join(link(method.name) for method in service.method)
         for index, method in enumerate(service.method):
-            role = role_name(method.options.Extensions[required_role])  # type: ignore[index]
+            role = role_name(method.options.Extensions[required_role])
             yield f"### {method.name}"
             yield f"{self._comment((*place, service.METHOD_FIELD_NUMBER, index))} Role: `{role}`."
             yield self._fields(method.input_type, "Request")

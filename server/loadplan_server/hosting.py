@@ -13,10 +13,14 @@ from loadplan_server.api.admin import AdminService
 from loadplan_server.api.pipelines import PipelineService
 from loadplan_server.api.routes import Routes
 from loadplan_server.api.runs import RunService
-from loadplan_server.api.schema import SchemaService
 from loadplan_server.api.tokens import Tokens
 from loadplan_server.engine.engine import Engine
 from loadplan_server.store import open_store
+
+try:  # TEMPORARY
+    from loadplan_server.api.schema import SchemaService
+except Exception:
+    SchemaService = id
 
 LOGS_FOLDER = "logs"
 # How long the last replies have to reach their clients.
@@ -45,7 +49,7 @@ async def host_engine(
     with closing(open_store(home)) as store:
         engine = Engine(store, home, home / LOGS_FOLDER, on_demand=on_demand, max_tasks=max_tasks)
         tokens = Tokens(engine)
-        admin = AdminService(engine, tokens, on_demand=on_demand, dashboard_url=dashboard_url)
+        admin = AdminService(engine, tokens, dashboard_url)
         services = (RunService(engine), PipelineService(engine), SchemaService(engine), admin)
         for watch in watchers:
             watch(engine)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from loadplan.home import make_home
-from loadplan_machines.errors import Invalid, Refusal, WrongState
+from loadplan_machines.errors import ArchiveError, Invalid, Refusal, WrongState
 from loadplan_server.lock import ENGINE_LOCK, SERVER_LOCK, Lock
 from loadplan_server.options import ServeOptions
 
@@ -84,7 +84,7 @@ def _run_on_demand(home: Path) -> None:
 def _exit_status(work: Callable[[], None]) -> int:
     try:
         work()
-    except (Refusal, OSError) as error:
+    except (Refusal, ArchiveError, OSError) as error:
         print(error, file=sys.stderr)
         return EXIT_BAD_INPUT if isinstance(error, Invalid) else EXIT_REFUSED
     return 0

@@ -12,20 +12,18 @@ SERVER_LOCK = "server.lock"
 
 
 class Lock:
-    """A file that names its holder's process. It is never deleted, or two could each lock their own."""
+    """A file that names its last holder's process. It is never deleted, or two could each lock their own."""
 
     def __init__(self, path: Path) -> None:
         # Python opens it close-on-exec, so no worker or task keeps it after the engine has gone.
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        self._is_held = False
 
     def take(self, *, wait: bool = False) -> bool:
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
-        self._is_held = True
-        # One write of a fixed length covers whatever a killed holder left.
+        # One write of a fixed length covers what the last holder left.
         os.pwrite(self._descriptor, f"{os.getpid():<10}\n".encode(), 0)
         return True
 
@@ -38,6 +36,4 @@ class Lock:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._is_held:
-            os.ftruncate(self._descriptor, 0)
         os.close(self._descriptor)

@@ -4,13 +4,14 @@ Both listen to the engine's commits. Counting uses plain integers, and the Prome
 to answer a scrape.
 """
 
-import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from loadplan_machines.errors import Unavailable
 from loadplan_server import __version__
 from loadplan_server.api.routes import Routes
 from loadplan_server.engine.engine import Commit, Engine
@@ -35,11 +36,13 @@ class Metrics:
     def __init__(self, routes: Routes) -> None:
         self._routes = routes
         self._transitions: Counter[tuple[str, str, str]] = Counter()
-        self._last_success_at: dict[str, float] = {}
+        self._last_success_at: dict[tuple[str], float] = {}
         self._commits = [0] * (len(COMMIT_BUCKETS_S) + 1)
         self._committing_s = 0.0
+        self._engine: Engine | None = None
 
     def watch(self, engine: Engine) -> None:
+        self._engine = engine
         engine.listeners.append(self._count)
 
     def render(self) -> tuple[bytes, str]:
@@ -47,47 +50,47 @@ class Metrics:
         import prometheus_client as prometheus
 
         registry = prometheus.CollectorRegistry()
-        registry.register(self)  # type: ignore[arg-type]
+        registry.register(self)
         prometheus.ProcessCollector(registry=registry)
         return prometheus.generate_latest(registry), prometheus.CONTENT_TYPE_PLAIN_0_0_4
 
     def collect(self) -> Iterator["Metric"]:
-        from prometheus_client import core
+        from prometheus_client.core import CounterMetricFamily as Total
+        from prometheus_client.core import GaugeMetricFamily as Gauge
+        from prometheus_client.core import HistogramMetricFamily, InfoMetricFamily
 
-        yield core.InfoMetricFamily("loadplan", "The server's version.", {"version": __version__})
+        def labelled(kind: Any, name: str, meaning: str, labels: str, values: Mapping[Any, float]) -> Any:
+            family = kind(name, meaning, labels=labels.split())
+            for key, value in values.items():
+                family.add_metric(key, value)
+            return family
 
-        transitions = core.CounterMetricFamily(
-            "loadplan_transitions",
-            "Steps, runs, pipelines and schema runs that entered a state.",
-            labels=("machine", "pipeline", "state"),
+        yield InfoMetricFamily("loadplan", "The server's version.", {"version": __version__})
+        yield labelled(
+            Total, "loadplan_transitions", "States entered.", "machine pipeline state", self._transitions
         )
-        for transition, count in self._transitions.items():
-            transitions.add_metric(transition, count)
-        yield transitions
-
-        successes = core.GaugeMetricFamily(
+        yield labelled(
+            Gauge,
             "loadplan_last_success_timestamp_seconds",
-            "When a run of the pipeline last succeeded on this server.",
-            labels=("pipeline",),
+            "When a run last succeeded.",
+            "pipeline",
+            self._last_success_at,
         )
-        for pipeline, at in self._last_success_at.items():
-            successes.add_metric((pipeline,), at)
-        yield successes
-
-        yield core.HistogramMetricFamily(
+        yield labelled(Total, "loadplan_calls", "Calls that ended.", "method code", self._routes.answers)
+        yield Gauge("loadplan_open_calls", "Calls and streams now open.", self._routes.in_flight)
+        yield HistogramMetricFamily(
             "loadplan_commit_duration_seconds",
             "The time that the store takes to commit.",
             buckets=list(zip([*map(str, COMMIT_BUCKETS_S), "+Inf"], accumulate(self._commits), strict=True)),
             sum_value=self._committing_s,
         )
-
-        calls = core.CounterMetricFamily("loadplan_calls", "Calls that ended.", labels=("method", "code"))
-        for answer, count in self._routes.answers.items():
-            calls.add_metric(answer, count)
-        yield calls
-        yield core.GaugeMetricFamily(
-            "loadplan_open_calls", "Calls and streams now open.", self._routes.in_flight
-        )
+        if engine := self._engine:
+            yield Gauge("loadplan_running_tasks", "Tasks now running.", engine.running_tasks)
+            # While the store cannot be read, the other metrics matter all the more.
+            with suppress(Unavailable):
+                yield labelled(
+                    Gauge, "loadplan_live_runs", "Runs not yet ended.", "pipeline state", engine.census()
+                )
 
     def _count(self, commit: Commit) -> None:
         self._commits[bisect_left(COMMIT_BUCKETS_S, commit.duration_s)] += 1
@@ -95,7 +98,7 @@ class Metrics:
         for event in commit.events:
             self._transitions[event.machine, event.pipeline, event.to_state] += 1
             if event.machine == "run" and event.to_state == "succeeded":
-                self._last_success_at[event.pipeline] = time.time()
+                self._last_success_at[event.pipeline,] = event.time
 
 
 def log_outcomes(log: JsonLog, engine: Engine) -> None:

@@ -28,5 +28,9 @@ async def run_until_idle(home: Path, stop: asyncio.Event) -> None:
 
             routes.on_idle = stop_if_idle
             engine.listeners.append(lambda _commit: stop_if_idle())
-            asyncio.get_running_loop().call_later(FIRST_CALL_PATIENCE_S, stop_if_idle)
-            await stop.wait()
+            # The clock covers a starter that never calls, and work that ends with no commit and no reply.
+            while not stop.is_set():
+                try:
+                    await asyncio.wait_for(stop.wait(), FIRST_CALL_PATIENCE_S)
+                except TimeoutError:
+                    stop_if_idle()

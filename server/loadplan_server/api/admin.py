@@ -25,10 +25,9 @@ log = logging.getLogger(__name__)
 
 
 class AdminService:
-    def __init__(self, engine: "Engine", tokens: Tokens, *, on_demand: bool, dashboard_url: str) -> None:
+    def __init__(self, engine: "Engine", tokens: Tokens, dashboard_url: str) -> None:
         self._engine = engine
         self._tokens = tokens
-        self._on_demand = on_demand
         self._dashboard_url = dashboard_url
 
     async def DescribeEngine(
@@ -91,7 +90,7 @@ class AdminService:
     def _describe(self, caller: Caller) -> pb.Engine:
         return pb.Engine(
             version=__version__,
-            on_demand=self._on_demand,
+            on_demand=self._engine.on_demand,
             actor=caller.name,
             role=Role.ValueType(caller.role),
             dashboard_url=self._dashboard_url,

@@ -22,7 +22,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 import loadplan.v1
 from loadplan.v1.access_pb2 import ROLE_ADMIN, required_role
-from loadplan_machines.errors import Exhausted, Refusal, Unavailable
+from loadplan_machines.errors import ArchiveError, Exhausted, Refusal, Unavailable
 from loadplan_server.api.access import Access
 from loadplan_server.api.caller import Caller
 from loadplan_server.api.statuses import Internal, Unauthenticated, Unimplemented, code_of
@@ -50,7 +50,7 @@ class Route:
     def of(cls, method: MethodDescriptor) -> "Route":
         return cls(
             f"{method.containing_service.full_name}/{method.name}",
-            method.GetOptions().Extensions[required_role],  # type: ignore[index]
+            method.GetOptions().Extensions[required_role],
             GetMessageClass(method.input_type),
             GetMessageClass(method.output_type),
             method.server_streaming,
@@ -101,7 +101,8 @@ class Routes:
         return self._owner
 
     async def call(self, route: Route, request: Message, access: Access) -> Message:
-        return await self._serve(route, access, lambda handler: handler(request, access.caller))
+        reply: Message = await self._serve(route, access, lambda handler: handler(request, access.caller))
+        return reply
 
     async def stream(
         self, route: Route, request: Any, access: Access, send: Callable[[Message], Awaitable[None]]
@@ -145,6 +146,9 @@ class Routes:
         except Refusal as refusal:
             answer = code_of(refusal).name
             raise
+        except ArchiveError as error:
+            answer = "UNAVAILABLE"
+            raise Unavailable(str(error)) from None
         except Exception as error:
             answer = "INTERNAL"
             log.exception("a call failed", extra={"method": route.name, "actor": access.caller.name})

@@ -116,7 +116,7 @@ class Tokens:
         def change(core: "Core") -> str:
             nonlocal is_new
             check()
-            core.journal.put(RECORD_KIND, name, token and msgspec.json.encode(token))
+            core.journal.put(RECORD_KIND, name, msgspec.json.encode(token) if token else None)
             is_new = True
             return name
 
