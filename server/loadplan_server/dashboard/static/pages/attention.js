@@ -17,12 +17,11 @@ const MAX_LIVE_RUNS = 2000;
 const MAX_CARDS = 20;
 const URGENCY = ["rollback_failed", "failed", "rolled_back", "suspended", "needs_approval", "late"];
 
+const isRecent = (run) => Date.now() - Date.parse(run.endTime) < FAILURE_MEMORY_MS;
+
 function concern(run) {
   if (run.state === "rollback_failed") return run.state;
-  if (run.ended) {
-    const recent = Date.now() - Date.parse(run.endTime) < FAILURE_MEMORY_MS;
-    return recent && (run.state === "failed" || !run.rollbackRequested) && run.state;
-  }
+  if (run.ended) return isRecent(run) && (run.state === "failed" || !run.rollbackRequested) && run.state;
   if (run.state === "suspended") return !run.parentRun && run.state;
   if (run.approvals.length) return "needs_approval";
   return run.late && "late";
@@ -69,8 +68,9 @@ export async function attention(signal) {
   }
   const concerns = [...groups.values()].sort((a, b) => URGENCY.indexOf(a.kind) - URGENCY.indexOf(b.kind));
   const total = concerns.reduce((sum, { others }) => sum + 1 + others, 0);
-  const partial =
-    lists[2].more && h("p.muted", `Only the newest ${number(MAX_LIVE_RUNS)} live runs were looked at.`);
+  const [failed, ...others] = lists;
+  const cutShort = (failed.more && isRecent(failed.items.at(-1))) || others.some(({ more }) => more);
+  const partial = cutShort && h("p.muted", "There are too many runs to look through: older ones may be missing.");
   if (!total)
     return { total, content: [h("p.card.calm", mark("succeeded"), "Nothing needs attention."), partial] };
   const rest = concerns.length - MAX_CARDS;

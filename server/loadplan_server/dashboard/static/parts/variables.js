@@ -20,12 +20,13 @@ function control(type, text, required) {
   return h("input", { ...attributes, type: type === "date" ? "date" : "text", value: text });
 }
 
-function isJson(text) {
+/** A value of no known type: JSON stays as it is, and anything else is text. */
+export function guessJson(text) {
   try {
     JSON.parse(text);
-    return true;
+    return text;
   } catch {
-    return false;
+    return JSON.stringify(text);
   }
 }
 
@@ -42,7 +43,7 @@ export function variableFields(variables) {
     const raw = !type && !defaultJson.startsWith('"');
     return { name, input, raw, initial: input.value, element: field(label, input, description) };
   });
-  const json = ({ input: { value }, raw }) => (raw && isJson(value) ? value : JSON.stringify(value));
+  const json = ({ input: { value }, raw }) => (raw ? guessJson(value) : JSON.stringify(value));
   const changed = () => entries.filter(({ input, initial }) => input.value !== initial);
   return {
     fields: entries.map(({ element }) => element),

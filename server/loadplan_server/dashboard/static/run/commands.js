@@ -3,7 +3,7 @@
 
 import { h } from "../lib/dom.js";
 import { checkbox, command, field, noteField } from "../parts/dialog.js";
-import { variableFields } from "../parts/variables.js";
+import { guessJson, variableFields } from "../parts/variables.js";
 import { restartPreview, rollbackPreview } from "./plans.js";
 
 function runCommand(run, { method, request = () => ({}), content, needsReason, ...dialog }) {
@@ -116,7 +116,7 @@ export function resume(run) {
 export function skip(run, step) {
   const output = h("input.mono", { name: "output", autocomplete: "off", spellcheck: "false" });
   const hint =
-    "For later steps that read it. It is read by the variable's declared type, or else stays text.";
+    "For later steps that read it. Text, or JSON.";
   runCommand(run, {
     title: ["Skip ", path(step.path)],
     content: [
@@ -130,7 +130,7 @@ export function skip(run, step) {
     needsReason: true,
     verb: "Skip",
     method: "SkipSteps",
-    request: () => ({ steps: [step.path], output: output.value ? JSON.stringify(output.value) : undefined }),
+    request: () => ({ steps: [step.path], output: output.value ? guessJson(output.value) : undefined }),
     done: "Skipped",
   });
 }

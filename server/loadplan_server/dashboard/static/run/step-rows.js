@@ -3,7 +3,7 @@
 // A small run is read whole. A large one is read in blocks of siblings, by parent and offset, so the
 // work depends on what is on the screen and not on the size of the run.
 
-import { call } from "../lib/api.js";
+import { call, list } from "../lib/api.js";
 
 const WHOLE_RUN_STEPS = 300;
 const BLOCK_STEPS = 100;
@@ -35,6 +35,7 @@ export class StepRows {
   #generation = 0;
   #large = false;
   #read;
+  #readFirst;
   length = 0;
   truncated = false;
 
@@ -42,22 +43,20 @@ export class StepRows {
   constructor(scope, states, signal) {
     this.states = states;
     this.#read = (request) => call("RunService/ListSteps", { ...scope, ...request }, signal);
+    this.#readFirst = (limit) => list("RunService/ListSteps", "steps", { ...scope, states }, signal, limit);
   }
 
   /** Makes all rows stale. A large run's are then read again by `readRange`. */
   async refresh() {
-    const generation = ++this.#generation;
+    this.#generation += 1;
     if (this.#large) return;
-    const { states } = this;
-    const { steps, nextPageToken } = await this.#read({
-      states,
-      pageSize: states ? MAX_MATCHES : WHOLE_RUN_STEPS,
-    });
-    if (generation !== this.#generation) return;
-    this.truncated = Boolean(states && nextPageToken);
-    this.#large = Boolean(!states && nextPageToken);
-    if (this.#large) await this.#readBlock(this.#root, 0);
-    else this.#plant(steps);
+    const { items: steps, more } = await this.#readFirst(this.states ? MAX_MATCHES : WHOLE_RUN_STEPS);
+    this.truncated = Boolean(this.states) && more;
+    this.#large = !this.states && more;
+    const root = new Branch("", 0);
+    if (this.#large) await this.#readBlock(root, 0);
+    else this.#plant(root, steps);
+    this.#root = root;
     this.#layOut();
   }
 
@@ -92,6 +91,13 @@ export class StepRows {
     return segment ? segment.row + index - segment.from : -1;
   }
 
+  /** The paths of the tasks that are running. In a large run there is no telling, at any fair cost. */
+  get running() {
+    const steps = this.#large ? [] : [...this.#children.values()].flat();
+    const busy = (step) => !step.childCount && ["running", "undoing"].includes(step.state);
+    return steps.filter(busy).map((step) => step.path);
+  }
+
   setOpen(row, open) {
     const { branch, index, step } = this.at(row);
     this.#isOpen.set(step.path, open);
@@ -117,7 +123,7 @@ export class StepRows {
     return this.rowOf(branch, target.index);
   }
 
-  #plant(steps) {
+  #plant(root, steps) {
     this.#children = new Map([["", []]]);
     const enclosing = [""];
     for (const step of steps) {
@@ -126,8 +132,7 @@ export class StepRows {
       this.#children.set(step.path, []);
       enclosing[depth + 1] = step.path;
     }
-    this.#root = new Branch("", 0);
-    this.#grow(this.#root);
+    this.#grow(root);
   }
 
   #grow(branch) {

@@ -18,8 +18,6 @@ const FILTERS = new Map([
 export function stepsView(view, signal) {
   const panel = stepPanel(view, signal);
   const tree = new StepTree({ signal, onSelect, onError: view.refresh });
-  const readSteps = async (filter) =>
-    (await call("RunService/ListSteps", { ...view.scope, ...filter }, signal)).steps;
   const chosen = () => place().query.get("step") ?? "";
   let shown = "";
   let revealed = null;
@@ -33,24 +31,14 @@ export function stepsView(view, signal) {
     if (pointed && below && !step.childCount) panel.element.scrollIntoView({ behavior: "smooth" });
   }
 
-  /** Until the user chooses, the panel follows a task that is running. */
-  async function busyStep() {
-    const busy = view.run.ended
-      ? []
-      : await readSteps({ states: FILTERS.get("running").states, pageSize: 50 });
-    const tasks = busy.filter((step) => !step.childCount).map((step) => step.path);
-    return tasks.includes(shown) ? shown : (tasks[0] ?? shown);
-  }
-
   async function update() {
-    const { run } = view;
+    const { run, scope } = view;
+    await tree.update(run, scope, FILTERS.get(place().query.get("show"))?.states);
     const choice = chosen();
     const notable = choice || run.failure?.step || run.approvals[0];
-    const [path] = await Promise.all([
-      notable || busyStep(),
-      tree.update(run, view.scope, FILTERS.get(place().query.get("show"))?.states),
-    ]);
-    const [step] = path ? await readSteps({ paths: [path] }) : [];
+    // With nothing more notable, the panel follows a task that is running.
+    const path = notable || (tree.running.includes(shown) ? shown : (tree.running[0] ?? shown));
+    const [step] = path ? (await call("RunService/ListSteps", { ...scope, paths: [path] }, signal)).steps : [];
     // The user may have chosen another meanwhile.
     const overtaken = chosen() !== choice;
     if (!overtaken) {

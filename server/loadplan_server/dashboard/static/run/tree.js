@@ -67,10 +67,10 @@ export class StepTree {
 
   /** Shows a run as it now stands: as a tree or, with `states`, as a list of the steps in them. */
   async update(run, scope, states) {
-    const basis = JSON.stringify([run.version, states]);
+    const basis = JSON.stringify([run.attempt, run.version, states]);
     const rows = basis === this.#basis ? this.#rows : new StepRows(scope, states, this.#options.signal);
     await rows.refresh();
-    if (rows !== this.#rows) this.#scroller.scrollTop = 0;
+    if (states !== this.#states) this.#scroller.scrollTop = 0;
     [this.#rows, this.#run, this.#states, this.#basis] = [rows, run, states, basis];
     this.#draw({ afresh: true });
     fill(
@@ -78,6 +78,10 @@ export class StepTree {
       rows.length === 0 && empty(states ? "No step is in that state." : "This run has no steps."),
       rows.truncated && empty(`These are the first ${number(rows.length)}.`),
     );
+  }
+
+  get running() {
+    return this.#rows.running;
   }
 
   /** Marks a step as the chosen one and, if asked, opens the way to it and brings it into sight. */
