@@ -131,7 +131,7 @@ class WorkRecord(Struct, omit_defaults=True):
     refused: bool = False
 
 
-class Report(Struct, tag=True, omit_defaults=True):
+class Report(Struct, tag_field="is", omit_defaults=True):
     """News of the work. The engine has committed it by the time that it answers."""
 
     moves: list[tuple[str, str]] = []  # triggers, each with the status that it leads to
@@ -149,11 +149,11 @@ class Report(Struct, tag=True, omit_defaults=True):
     refused: bool = False
 
 
-class Take(Struct, tag=True):
+class Take(Struct, tag_field="is"):
     """Asks for the assignment of the work that the engine started this task for."""
 
 
-class Begin(Struct, tag=True):
+class Begin(Struct, tag_field="is"):
     """A user's task asks for the next piece of work towards a run of this type, or "sync" or "load"."""
 
     sync: Sync
