@@ -14,9 +14,15 @@ from loadplan_machines.language.masking import url_passwords
 from loadplan_server.workers.job import Job
 from loadplan_server.workers.secrets import Secrets, TaskSecrets
 
+MAX_OUTPUT_BYTES = 32 * 2**20
+
 
 class TaskError(Exception):
     """A failure whose message is enough: no traceback is logged."""
+
+
+def too_large() -> TaskError:
+    return TaskError(f"its output is larger than the limit of {MAX_OUTPUT_BYTES // 2**20} MiB")
 
 
 class Aborted(BaseException):
@@ -27,9 +33,11 @@ class Host(Protocol):
     """What a task needs of the worker that runs it."""
 
     secrets: Secrets
-    aborted: bool
     spent: bool  # set to have the worker, and all that its tasks left running, ended after this task
 
+    @property
+    def aborted(self) -> bool: ...
+    def log(self, stream: int, chunk: bytes) -> bytes: ...
     def hide(self, text: str) -> None: ...
     def ask(self, topic: str, payload: bytes) -> bytes: ...
     def on_abort(self, callback: Callable[[], object]) -> AbstractContextManager[None]: ...
@@ -39,7 +47,7 @@ class Task:
     """One try of one step."""
 
     launched = False
-    command = ""
+    command: str | Callable[[], str] = ""
 
     def __init__(self, job: Job, host: Host) -> None:
         self.job = job
@@ -98,8 +106,8 @@ class Task:
         """Add a line to the step's log."""
         print(text.removesuffix("\n"), file=sys.stderr)
 
-    def launch(self, command: str = "") -> None:
-        """Say that the user's work is about to begin. `command` is shown if the step fails."""
+    def launch(self, command: str | Callable[[], str] = "") -> None:
+        """Say that the user's work is about to begin. `command`, or what it gives, is shown on a failure."""
         if self.host.aborted:
             raise Aborted
         self.launched = True

@@ -106,6 +106,12 @@ def launch(node: Node) -> None:
     if node.spec.kind in BUILT_IN_KINDS:
         _begin_try(node)
         core.poke(node)
+    elif node.spec.queue and not core.settings.has_broker:
+        _begin_try(node)
+        error = (
+            f"it needs the queue '{node.spec.queue}', and this engine has no broker (`serve --broker URL`)"
+        )
+        _end_try(node, Outcome("failed", error=error, launched=False))
     elif node.spec.queue:
         move(node, "offer", note=f"to queue '{node.spec.queue}'")
         _name_try(node)

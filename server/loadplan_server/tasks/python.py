@@ -1,0 +1,48 @@
+"""`python`: a function of the user's, called in the worker."""
+
+import importlib
+import sys
+from operator import attrgetter
+from types import CoroutineType, GeneratorType
+from typing import Any
+
+from loadplan_machines.errors import suggestion
+from loadplan_machines.language.values import to_json
+from loadplan_server.tasks.task import Task, TaskError
+
+
+def _find(task: Task, target: str) -> Any:
+    module_name, _, name = target.partition(":")
+    module = sys.modules.get(module_name)
+    if module is None:
+        importlib.invalidate_caches()  # An earlier step may have written it.
+        try:
+            module = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            if not f"{module_name}.".startswith(f"{error.name}."):
+                raise
+            raise TaskError(f"there is no module '{module_name}', in {task.workdir} or installed") from None
+    try:
+        return attrgetter(name)(module)
+    except AttributeError:
+        raise TaskError(f"module '{module_name}' has no '{name}'{suggestion(name, dir(module))}") from None
+
+
+def run(task: Task) -> Any:
+    target = task.args["python"]
+    arguments = task.render(task.args["with"]) if task.args.get("with") else {}
+    function = _find(task, target)
+    task.launch(
+        lambda: f"{target}({', '.join(f'{name}={to_json(value)}' for name, value in arguments.items())})"
+    )
+    try:
+        result = function(**arguments)
+        if isinstance(result, CoroutineType):
+            import asyncio
+
+            result = asyncio.run(result)
+        return list(result) if isinstance(result, GeneratorType) else result  # Else its body would never run.
+    except SystemExit as ending:
+        if ending.code:
+            raise TaskError(f"it called sys.exit({ending.code!r})") from None
+        return None

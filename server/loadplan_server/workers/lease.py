@@ -1,0 +1,17 @@
+"""The moment after which a pool's tasks must be dead, even if its owner is frozen with its sockets open."""
+
+import os
+import struct
+import time
+from pathlib import Path
+
+
+class Lease:
+    """A file of one double, on the clock of `time.monotonic`, which its owner overwrites to renew it."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = os.open(path, os.O_RDONLY)
+
+    def left_s(self) -> float:
+        [until] = struct.unpack("d", os.pread(self._file, 8, 0))
+        return float(until - time.monotonic())

@@ -1,0 +1,268 @@
+"""A worker process: it runs one task at a time in its main thread.
+
+A second thread hears of aborts and copies what Python tasks print into their logs. A task that prints
+nothing and is not aborted never wakes it.
+"""
+
+import ctypes
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from loadplan_machines.errors import Refusal
+from loadplan_machines.language.values import pack, plain
+from loadplan_server.tasks import registry
+from loadplan_server.tasks.task import MAX_OUTPUT_BYTES, Aborted, Task, TaskError, too_large
+from loadplan_server.workers import sessions, wire
+from loadplan_server.workers.job import Job
+from loadplan_server.workers.lease import Lease
+from loadplan_server.workers.log_file import LogFile
+from loadplan_server.workers.mask import encode
+from loadplan_server.workers.modules import UserModules
+from loadplan_server.workers.secrets import Secrets, is_secret
+
+MAX_SHOWN_CHARS = 4000
+_PR_SET_CHILD_SUBREAPER = 36
+_PRINTED = 0  # the log's stream for the worker's own descriptors
+_libc = ctypes.CDLL(None)
+
+
+def _python_path(environment: Any) -> list[str]:
+    return [os.path.abspath(part) for part in environment.get("PYTHONPATH", "").split(os.pathsep) if part]
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+class Worker:
+    def __init__(
+        self, jobs: socket.socket, aborts: socket.socket, home: Path, logs: Path, lease: Lease | None
+    ) -> None:
+        self._jobs, self._aborts, self._home, self._logs, self._lease = jobs, aborts, home, logs, lease
+        self._pid = os.getpid()
+        self._modules = UserModules([part for part in sys.path if part not in _python_path(os.environ)])
+        self._python_path: list[str] = []
+        self._environment: dict[bytes, bytes] = {}
+        self._task: Task | None = None
+        self._log: LogFile | None = None
+        self._log_lock = threading.RLock()
+        self._printed, self._printer = os.pipe()
+        self._aborted_try = ""
+        self._on_abort: list[Callable[[], object]] = []
+        self._is_interruptible = False
+        self.secrets = Secrets({}, home)
+        self.spent = False
+
+    def run(self) -> None:
+        for channel in self._jobs, self._aborts:
+            channel.set_inheritable(False)
+            channel.setblocking(True)
+        if sys.platform == "linux":  # so that a task's orphans are seen as this process's children
+            _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        os.set_blocking(self._printed, False)
+        for number, name in ((1, "stdout"), (2, "stderr")):
+            os.dup2(self._printer, number)
+            stream = open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+            setattr(sys, name, stream)
+        signal.signal(signal.SIGTERM, self._interrupt)
+        threading.Thread(target=self._listen, daemon=True).start()
+        with suppress(ConnectionError):
+            while isinstance(assignment := wire.receive(self._jobs), wire.Assignment):
+                if assignment.environment is not None:
+                    self._adopt(assignment.environment)
+                self._jobs.sendall(wire.frame(self._perform(assignment.job)))
+
+    # One task
+
+    def _adopt(self, environment: list[tuple[bytes, bytes]]) -> None:
+        self.secrets = Secrets(
+            {os.fsdecode(name): os.fsdecode(value) for name, value in environment}, self._home
+        )
+        self._environment = {name: value for name, value in environment if not is_secret(os.fsdecode(name))}
+        self._restore_environment()
+        self._python_path = _python_path(os.environ)
+
+    def _restore_environment(self) -> None:
+        os.environb.clear()
+        os.environb.update(self._environment)
+
+    def _enter(self, job: Job) -> None:
+        if os.environb._data != self._environment:  # type: ignore[attr-defined]  # 30 times as fast as by keys
+            self._restore_environment()
+        for name, value in (
+            (b"LOADPLAN_TRY_ID", job.try_id),
+            (b"LOADPLAN_RUN_ID", job.run_id),
+            (b"LOADPLAN_STEP", job.step),
+            (b"LOADPLAN_ATTEMPT", str(job.attempt)),
+        ):
+            os.environb[name] = self._environment[name] = value.encode()
+        try:
+            os.chdir(job.workdir)
+        except OSError as error:
+            raise TaskError(f"cannot enter the workdir {job.workdir}: {error.strerror}") from None
+        # Only a Python task finds modules in the workdir, where a user's csv.py would break our own kinds.
+        if job.kind == "python":
+            self._modules.prepare([job.workdir, *self._python_path], job.generation)
+        elif job.kind != "shell":
+            self._modules.prepare(self._python_path, job.generation)
+
+    def _perform(self, job: Job) -> wire.Ended:
+        if self._lease and self._lease.left_s() <= 0:
+            return wire.Ended("interrupted", error="the lease ran out before it began", launched=False)
+        task = self._task = Task(job, self)
+        try:
+            ended = wire.Ended("succeeded", self._output_of(task))
+        except BaseException as error:
+            ended = self._failure(task, error)
+        if os.getpid() != self._pid:  # The task forked, and this is its child.
+            os._exit(0)
+        self._modules.note_imports()
+        ended.launched = task.launched
+        ended.spent = self.spent = self.spent or _has_children()
+        if ended.spent:
+            sessions.end([self._pid], wire.GRACE_S, but=self._pid)
+        self._close_log()
+        return ended
+
+    def _output_of(self, task: Task) -> bytes:
+        self._enter(task.job)
+        run = registry.find(task.job.kind)
+        try:
+            self._is_interruptible = True
+            if self.aborted:
+                raise Aborted
+            output = run(task)
+            data = pack(plain(output)) if task.wants_output else b""
+        finally:
+            self._is_interruptible = False
+        if len(data) > MAX_OUTPUT_BYTES:
+            raise too_large()
+        if data and (name := task.secrets.found_in(data)):
+            raise TaskError(f"its output holds the secret {name}, and outputs are stored")
+        return data
+
+    def _failure(self, task: Task, error: BaseException) -> wire.Ended:
+        mask = task.secrets.mask()
+        command = mask.text(task.command if isinstance(task.command, str) else task.command())[
+            :MAX_SHOWN_CHARS
+        ]
+        # Threads or a half-done import may be left, which must not meet the next task or a retry.
+        self.spent |= threading.active_count() > 2 or (self.aborted and task.job.kind == "python")
+        if self.aborted:
+            return wire.Ended("aborted", command=command)
+        if isinstance(error, TaskError | Refusal):
+            message = str(error)
+        else:
+            message = "".join(traceback.format_exception_only(error)).strip()
+            frames = error.__traceback__
+            while (
+                frames
+                and frames.tb_next
+                and frames.tb_frame.f_globals.get("__name__", "").startswith("loadplan_")
+            ):
+                frames = frames.tb_next
+            self._copy_printed()
+            self.log(_PRINTED, encode("".join(traceback.format_exception(type(error), error, frames))))
+        return wire.Ended("failed", error=mask.text(message)[:MAX_SHOWN_CHARS], command=command)
+
+    # The log
+
+    def log(self, stream: int, chunk: bytes) -> bytes:
+        with self._log_lock:
+            if not self._task:
+                return b""
+            self._log = self._log or LogFile(self._logs / self._task.job.log, self._task.secrets.mask)
+            return self._log.write(stream, chunk)
+
+    def hide(self, text: str) -> None:
+        with self._log_lock:
+            if self._log:
+                self._log.mask.add(text)
+
+    def _copy_printed(self) -> None:
+        with self._log_lock, suppress(BlockingIOError):
+            for _ in range(4):  # more than a pipe holds, yet an end if something goes on writing
+                self.log(_PRINTED, os.read(self._printed, 2**16))
+
+    def _close_log(self) -> None:
+        with suppress(ValueError):  # The task closed one.
+            sys.stdout.flush()
+            sys.stderr.flush()
+        with self._log_lock:
+            self._copy_printed()
+            if self._log:
+                self._log.close()
+            self._task = self._log = None
+
+    # Aborts, and requests to the engine
+
+    @property
+    def aborted(self) -> bool:
+        task = self._task
+        return task is not None and task.job.try_id == self._aborted_try
+
+    def _listen(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # It is for the main thread.
+        while True:
+            ready, _, _ = select.select([self._printed, self._aborts], [], [], 1 if self.aborted else None)
+            if self._printed in ready:
+                self._copy_printed()
+            if self._aborts in ready:
+                try_ids = self._aborts.recv(4096).split()
+                if not try_ids:  # The engine has gone. The nursery acts too, unless it has gone as well.
+                    self._cancel()
+                    sessions.end([self._pid], but=self._pid)
+                    os._exit(1)
+                self._aborted_try = try_ids[-1].decode()
+                if self.aborted and self._is_interruptible:
+                    os.killpg(self._pid, signal.SIGTERM)
+            if self.aborted and ready != [self._printed]:
+                self._cancel()
+
+    def _cancel(self) -> None:
+        for callback in list(self._on_abort):
+            with suppress(Exception):  # It is tried again in a second, and the kill comes anyway.
+                callback()
+
+    def _interrupt(self, *_: object) -> None:
+        if os.getpid() != self._pid:
+            os._exit(128 + signal.SIGTERM)
+        if self.aborted and self._is_interruptible:
+            self._is_interruptible = False
+            raise Aborted
+
+    @contextmanager
+    def on_abort(self, callback: Callable[[], object]) -> Iterator[None]:
+        self._is_interruptible = False
+        self._on_abort.append(callback)
+        try:
+            if self.aborted:
+                raise Aborted
+            yield
+        finally:
+            self._on_abort.remove(callback)
+
+    def ask(self, topic: str, payload: bytes) -> bytes:
+        was_interruptible, self._is_interruptible = self._is_interruptible, False
+        self._jobs.sendall(wire.frame(wire.Ask(topic, payload)))
+        answer = wire.receive(self._jobs)
+        self._is_interruptible = was_interruptible
+        if not isinstance(answer, wire.Answer):
+            raise TaskError("the engine has gone")
+        if answer.refusal is not None:
+            raise TaskError(answer.refusal)
+        return answer.payload
