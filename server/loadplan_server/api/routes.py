@@ -71,6 +71,7 @@ class Routes:
         self.table = {route.name: route for route in routes}
         self.answers: Counter[tuple[str, str]] = Counter()
         self.in_flight = 0
+        self.why_closed = "the engine is not serving"
         self.on_idle: Callable[[], None] = lambda: None
         self._tokens: Tokens | None = None
         self._owner = _owner()
@@ -165,7 +166,7 @@ class Routes:
 
     def _open_tokens(self) -> Tokens:
         if not self._tokens:
-            raise Unavailable("the engine is not serving")
+            raise Unavailable(self.why_closed)
         return self._tokens
 
 
