@@ -1,6 +1,5 @@
 """Putting values into a bash script so that they stay data."""
 
-import re
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +17,7 @@ _REFERENCES = {
 }
 _GIVES_INTEGER = ("int", "length", "count")
 # Line breaks would shift the script's line numbers, and bash uses the last two as marks of its own.
-_NEEDS_ESCAPE = re.compile(r"['\n\r\x01\x7f]+")
+_ESCAPES = {"'": r"'\''", "\n": r"'$'\n''", "\r": r"'$'\r''", "\x01": r"'$'\x01''", "\x7f": r"'$'\x7f''"}
 
 
 @lru_cache(1024)
@@ -80,8 +79,11 @@ def _quoted(expression: Expression, value: Any) -> str:
     text = to_text(value)
     if "\0" in text:
         raise TemplateError(f"{expression.source} holds a NUL character, which bash cannot carry")
-    return "'" + _NEEDS_ESCAPE.sub(_escaped, text) + "'"
+    return f"'{shell_spelling(text)}'"
 
 
-def _escaped(run: re.Match[str]) -> str:
-    return "'$'" + "".join(f"\\x{ord(char):02x}" for char in run[0]) + "''"
+def shell_spelling(text: str) -> str:
+    """A text as it is spelt in a rendered script. A secret must be masked in this form too."""
+    for char, escape in _ESCAPES.items():
+        text = text.replace(char, escape)
+    return text
