@@ -25,6 +25,14 @@ SLOW = """
 
 
 @pytest.fixture
+def one_engine(project):
+    """Keeps an on-demand engine up, so that a test of many commands does not start one for each."""
+    with project.client() as client:
+        client.engine()
+        yield
+
+
+@pytest.fixture
 def nightly(project):
     project.write("nightly.yaml", NIGHTLY)
     return project

@@ -51,7 +51,7 @@ def test_every_command_and_flag_has_help():
         ] == []
 
 
-def test_the_pages_example_works(project):
+def test_the_pages_example_works(project, one_engine):
     script = re.search(r"```sh\n(.*?)```", PAGE, re.DOTALL)[1]
     done = subprocess.run(
         ["bash", "-ec", script], cwd=project.folder, env=project.env, capture_output=True, text=True

@@ -32,7 +32,7 @@ def test_json_holds_the_whole_run_with_exact_numbers_and_nothing_else(project):
     assert (run["pipeline"], run["version"], run["attempt"], run["warnings"]) == ("p", 1, 1, 0)
 
 
-def test_runs_and_events_can_be_narrowed(nightly):
+def test_runs_and_events_can_be_narrowed(nightly, one_engine):
     nightly.cli("run", "nightly.yaml", "--id", "bad", exit=1)
     nightly.cli("run", "nightly.yaml", "--id", "good", "--skip", "facts")
     assert [line.split()[0] for line in nightly.cli("runs").stdout.splitlines()] == ["RUN", "good", "bad"]
@@ -42,7 +42,7 @@ def test_runs_and_events_can_be_narrowed(nightly):
     assert [json.loads(line)["to_state"] for line in lines] == ["running", "failed"]
 
 
-def test_logs_give_a_pipe_the_very_bytes_and_name_each_of_several_tasks(project):
+def test_logs_give_a_pipe_the_very_bytes_and_name_each_of_several_tasks(project, one_engine):
     project.write(
         "p.yaml", r"{name: p, steps: [{name: a, shell: printf '\377\033x'}, {name: b, shell: echo two}]}"
     )
@@ -55,14 +55,14 @@ def test_logs_give_a_pipe_the_very_bytes_and_name_each_of_several_tasks(project)
     assert logs() == b"==> a (attempt 1) <==\n\xff\x1bx\n==> b (attempt 1) <==\ntwo\n"
 
 
-def test_a_reports_format_follows_its_files_suffix(nightly):
+def test_a_reports_format_follows_its_files_suffix(nightly, one_engine):
     nightly.cli("run", "nightly.yaml", exit=1)
     nightly.cli("report", "--output", "report.HTML")
     assert "<html" in (nightly.folder / "report.HTML").read_text()
     assert "load/facts" in nightly.cli("report", "--format", "csv").stdout
 
 
-def test_pipelines_are_applied_together_or_not_at_all_and_then_managed(project):
+def test_pipelines_are_applied_together_or_not_at_all_and_then_managed(project, one_engine):
     project.write("a.yaml", "name: a\nschedule: {cron: '@daily'}\nsteps: {set: {x: 1}}")
     project.write("b.yaml", "name: b\nsteps: {sheel: echo}")
     project.cli("apply", "a.yaml", "b.yaml", exit=2)

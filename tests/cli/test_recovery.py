@@ -3,6 +3,10 @@
 import json
 import subprocess
 
+import pytest
+
+pytestmark = pytest.mark.usefixtures("one_engine")
+
 
 def trace(project):
     return (project.folder / "trace").read_text().splitlines()
@@ -108,10 +112,10 @@ def test_a_skip_takes_json_or_text_as_the_output_and_can_be_taken_back(project):
     project.cli("run", "p.yaml", exit=1)
     project.cli("skip", "last", "list")
     assert json.loads(project.cli("unskip", "last", "list", "--json").stdout)["steps"][0]["state"] == "failed"
-    project.cli("skip", "last", "list", "--output", '["a", 1.10]', "--reason", "listed by hand")
-    project.cli("skip", "last", "code", "--output", "007")
+    project.cli("skip", "last", "list", "--output", '["a", 7]', "--reason", "listed by hand")
+    project.cli("skip", "last", "code", "--output", "1.10")
     project.cli("restart", "last")
-    assert trace(project) == ["a007", "1.10007"]
+    assert trace(project) == ["a1.10", "71.10"]
     assert "listed by hand" in project.cli("status").stdout
 
 

@@ -67,7 +67,7 @@ def test_a_remote_command_needs_a_token_and_suggests_commands_for_the_same_serve
     assert f"loadplan restart r --server {server.grpc}" in screen
 
 
-def test_a_token_names_the_actor_on_the_homes_engine_until_it_is_revoked(project):
+def test_a_token_names_the_actor_on_the_homes_engine_until_it_is_revoked(project, one_engine):
     project.write("p.yaml", "name: p\nsteps: {name: gate, approval: Go?, approvers: [ada]}")
     ada = {"LOADPLAN_TOKEN": project.cli("token", "create", "ada", "--role", "operator").stdout.strip()}
     run = project.cli("run", "p.yaml", "--detach").stdout.strip()

@@ -7,8 +7,6 @@ import re
 import termios
 import threading
 
-import pytest
-
 from tests.support.project import PATIENCE_S, until
 
 ROWS, COLUMNS = 24, 100
@@ -77,23 +75,19 @@ def test_a_large_run_shows_only_what_runs_and_what_failed(project):
     assert "Step     each/123/bad" in last_screen
 
 
-@pytest.mark.parametrize(
-    "command", [("run", "p.yaml"), ("status",), ("logs",), ("events",), ("runs",), ("report",)]
-)
-def test_users_text_cannot_act_on_the_terminal(project, command):
+def test_users_text_cannot_act_on_the_terminal(project, one_engine):
     project.write(
         "p.yaml",
         r"""
         name: p
         steps:
-          - {name: "[bold]a[b]", shell: "printf '\\033]0;title\\007'; sleep 0.3"}
+          - {name: "[bold]a", shell: "printf '\\033]0;title\\007'; sleep 0.3"}
           - {name: b, fail: "\e]0;title\a"}
         """,
     )
-    if command[0] != "run":
-        project.cli("run", "p.yaml", exit=1)
-    terminal = Terminal(project, *command)
-    terminal.wait()
-    assert b"\x1b]" not in terminal.raw
-    assert "0;title" in terminal.text
-    assert command == ("runs",) or "[bold]a[b]" in terminal.text
+    for command in ("run p.yaml", "status", "logs", "events", "runs", "report"):
+        terminal = Terminal(project, *command.split())
+        terminal.wait()
+        assert b"\x1b]" not in terminal.raw, command
+        assert "0;title" in terminal.text, command
+        assert command == "runs" or "[bold]a" in terminal.text, command

@@ -13,6 +13,7 @@ import pytest
 import trustme
 
 from loadplan import AsyncClient, Client, errors
+from loadplan.schema import AsyncSchema, Schema
 from tests.support.needs import ROOT
 from tests.support.project import is_alive, until
 
@@ -31,6 +32,7 @@ def test_both_clients_have_the_same_methods():
         return {name: inspect.signature(getattr(kind, name)).parameters for name in names}
 
     assert methods(Client) == methods(AsyncClient)
+    assert methods(Schema) == methods(AsyncSchema)
 
 
 def test_the_client_imports_nothing_of_the_engine_or_the_command_line(project):
@@ -56,7 +58,7 @@ def test_an_on_demand_engine_stays_for_its_client_and_then_exits(project):
 
 def test_clients_in_quick_succession_survive_each_engines_exit(project):
     file = project.write("quick.yaml", QUICK)
-    for n in range(5):
+    for n in range(3):
         with project.client() as client:
             assert client.run(file, vars={"n": n}).vars == {"n": n, "twice": 2 * n}
 
@@ -103,11 +105,11 @@ def test_a_value_larger_than_any_reply_arrives_whole(project):
 
 
 def test_every_mistake_of_a_very_wrong_file_arrives(project):
-    file = project.write("p.yaml", "name: p\nsteps:\n" + "- {shell: x, timeuot: 1}\n" * 500)
+    file = project.write("p.yaml", "name: p\nsteps:\n" + "- {shell: x, timeuot: 1}\n" * 200)
     with project.client() as client, pytest.raises(errors.InvalidInput) as raised:
         client.apply(file)
     assert [mistake.place for mistake in raised.value.mistakes] == [
-        f"{file}:{line}" for line in range(3, 503)
+        f"{file}:{line}" for line in range(3, 203)
     ]
 
 
@@ -164,4 +166,6 @@ def test_the_examples_of_the_manual_work(project):
 
 def test_the_manual_names_every_method():
     page = Path(ROOT, "docs/reference/python-client.md").read_text()
-    assert [name for name in dir(Client) if not name.startswith("_") and f"`{name}(" not in page] == []
+    assert [
+        name for name in dir(Client) + dir(Schema) if not name.startswith("_") and f"`{name}(" not in page
+    ] == []

@@ -44,6 +44,7 @@ SECTIONS = {
     },
     "Operate": {
         "serve": ("serve", "Run the long-lived engine, with schedules and the dashboard"),
+        "worker": ("worker", "Run the tasks of some queues, for a server elsewhere"),
         "token": ("tokens", "Create, list and revoke access tokens"),
         "backup": ("store", "Copy the store while runs go on"),
         "restore": ("store", "Replace the store with a backup"),

@@ -1,5 +1,6 @@
 """The commands that change a run's course."""
 
+from decimal import Decimal
 from typing import Any
 
 import click
@@ -111,9 +112,11 @@ def _value(text: str | None) -> Any:
     if text is None:
         return NO_OUTPUT
     try:
-        return decode(text)
+        value = decode(text)
     except (ValueError, RecursionError):
         return text
+    # As a number, a version such as 1.10 would lose its spelling.
+    return text if isinstance(value, Decimal) and repr(float(value)) != text else value
 
 
 def _show(client: Client, run: Run, as_json: bool, done: str = "") -> None:
