@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
+from loadplan_machines.language.shell import shell_spelling
+
 HIDDEN = b"***"
 # Below this length a text is hidden only if a task named it, since it may well be an ordinary word.
 SHORTEST_UNNAMED_CHARS = 8
@@ -31,7 +33,7 @@ class Mask:
             json.dumps(secret)[1:-1],
             json.dumps(secret, ensure_ascii=False)[1:-1],
             repr(secret)[1:-1],
-            secret.replace("'", "'\\''"),
+            shell_spelling(secret),
             secret.replace("'", "''"),
             *(line for line in map(str.strip, secret.splitlines()) if len(line) >= SHORTEST_UNNAMED_CHARS),
         ]
