@@ -124,7 +124,7 @@ def test_a_halted_rollback_offers_only_the_ways_to_go_on_with_it(nightly):
     assert "undo  extract" in nightly.cli("rollback", "r", "--dry-run").stdout
     nightly.write("stuck")
     commands = suggested(nightly.cli("rollback", "r", exit=1).stderr)
-    assert commands[1:] == [
+    assert commands == [
         "loadplan rollback r",
         "loadplan rollback r --latest",
         "loadplan rollback r --skip extract",

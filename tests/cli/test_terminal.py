@@ -66,7 +66,7 @@ def test_a_large_run_shows_only_what_runs_and_what_failed(project):
     )
     terminal = Terminal(project, "run", "p.yaml")
     terminal.shows(
-        r"each .*499 of 500 ended.*\n.* 400 .*\n +running +slow .*\n.*\n +failed +bad .*row 123 is bad"
+        r"each .*499 of 500 ended.*\n.* 400 .*\n +running +slow .*\n +failed +each/123/bad .*row 123 is bad"
     )
     project.write("go")
     assert terminal.wait() == 1

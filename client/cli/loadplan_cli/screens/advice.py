@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 from loadplan import Client, Run, Step
 from loadplan.errors import Refused
+from loadplan.results import Failure
 from loadplan_cli.output import Line, Span, columns, one_line
+from loadplan_cli.screens.tree import FAILED_STEPS_READ, origins
 from loadplan_cli.screens.words import FAILED_STATES, Commands
 
 LOG_TAIL_BYTES = 4000
-MAX_LOG_LINES = 12
+MAX_LOG_LINES = 10
 MAX_ERROR_LINES = 20
 MAX_COMMAND_LINES = 8
 MAX_LINE_WIDTH = 500
 MAX_LISTED = 5
-FAILED_STEPS_READ = 200
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
@@ -23,9 +24,9 @@ class Cause(NamedTuple):
     """The place where a failure began, which may be in a child run."""
 
     run: Run
-    step: Step | None  # None for the pipeline as a whole
+    failure: Failure
+    step: Step | None  # None for the pipeline as a whole, and for a child's undo step
     path: str  # from the top run, as CALL/STEP
-    message: str
 
 
 def without_colour(log: str) -> str:
@@ -42,10 +43,11 @@ class Advice:
 
     def lines(self) -> list[Line]:
         cause = self._cause()
-        lines: list[Line] = [[], *self._failure(cause)] if cause else []
+        log = self._log_tail(cause) if cause else []
+        lines: list[Line] = [[], *self._failure(cause, log)] if cause else []
         if self._run.state == "suspended":
             lines += [[], ["Its engine ended while it ran. Nothing more happens until you choose."]]
-        if choices := [] if self._attempt else self._choices(cause):
+        if choices := [] if self._attempt else self._choices(cause, has_log=bool(log)):
             rows = [[Span(command, "bold"), Span(f"# {effect}", "dim")] for command, effect in choices]
             lines += [[], ["Next:"], *columns(rows, "  ")]
         return lines
@@ -55,7 +57,7 @@ class Advice:
         while failure := run.failure:
             steps = self._client.steps(run.id, attempt=attempt, paths=[failure.step]) if failure.step else []
             step = steps[0] if steps else None
-            cause = Cause(run, step, f"{prefix}{failure.step}".rstrip("/"), failure.message)
+            cause = Cause(run, failure, step, f"{prefix}{failure.step}".rstrip("/"))
             child = self._failed_child(run, step) if failure.reason == "child" else None
             if child is None:
                 break
@@ -72,22 +74,27 @@ class Advice:
                 return child
         return None
 
-    def _failure(self, cause: Cause) -> list[Line]:
+    def _failure(self, cause: Cause, log: list[str]) -> list[Line]:
         place: list[str | Span] = [Span(cause.path or "the pipeline as a whole", "bold")]
         if cause.run is not self._run:
             place.append(f" (in run {cause.run.id} of {cause.run.pipeline})")
         if cause.step and cause.step.tries > 1:
             place.append(f", after {cause.step.tries} tries")
         lines: list[Line] = [[_label("Step"), *place]]
-        lines += _block("Error", _shortened(cause.message, MAX_ERROR_LINES), "red")
+        lines += _block("Error", _shortened(cause.failure.message, MAX_ERROR_LINES), "red")
         if cause.step:
             lines += _block("Command", _shortened(cause.step.command, MAX_COMMAND_LINES))
-            lines += _block("Log", self._log_tail(cause.run, cause.step))
-        return lines + _block("Also", self._other_failures())
+        return lines + _block("Log", log) + _block("Also", self._other_failures())
 
-    def _log_tail(self, run: Run, step: Step) -> list[str]:
+    def _log_tail(self, cause: Cause) -> list[str]:
+        run, step = cause.run, cause.step
         try:
-            parts = self._client.logs(run.id, step.path, attempt=step.attempt, tail_bytes=LOG_TAIL_BYTES)
+            parts = self._client.logs(
+                run.id,
+                cause.failure.step,
+                attempt=step.attempt if step else run.attempt,
+                tail_bytes=LOG_TAIL_BYTES,
+            )
             data = b"".join(part.data for part in parts)
         except Refused:  # The rest of the screen is worth more than the reason.
             return []
@@ -102,25 +109,23 @@ class Advice:
         )
         others = [
             f"{step.path}: {one_line(step.error, 100)}"
-            for step in steps
-            if (step.reason != "child" or step.child_run)
-            and step.state == "failed"
-            and not (run.failure and step.path == run.failure.step)
+            for step in origins(steps)
+            if step.state == "failed" and not (run.failure and step.path == run.failure.step)
         ]
         if len(others) <= MAX_LISTED:
             return others
         at_least = "at least " if len(steps) == FAILED_STEPS_READ else ""
         return [*others[:MAX_LISTED], f"and {at_least}{len(others) - MAX_LISTED} more"]
 
-    def _choices(self, cause: Cause | None) -> list[tuple[str, str]]:
+    def _choices(self, cause: Cause | None, *, has_log: bool) -> list[tuple[str, str]]:
         run, command = self._run, self._command
         choices = [
             choice for path in run.approvals[:MAX_LISTED] for choice in decisions(command, run.id, path)
         ]
         if run.state == "succeeded":
             return []
-        if cause and cause.step:
-            choices.append((command("logs", cause.run.id, cause.step.path), "the whole log"))
+        if cause and has_log:
+            choices.append((command("logs", run.id, *filter(None, [cause.path])), "the whole log"))
         if "resume" in run.allowed:
             choices.append((command("resume", run.id), "carry on where it is"))
         if run.state == "suspended":
@@ -137,7 +142,7 @@ class Advice:
 
         choices = [(restart(), "go on from there (--dry-run shows what would run)")]
         if cause:
-            choices.append((restart("--latest"), "the same, after you have edited the pipeline"))
+            choices.append((restart("--latest"), f"the same, {self._after_mending()}"))
         if cause and cause.step and "skip" in cause.step.allowed:
             choices.append((restart("--skip", cause.path), "go on without that step"))
         return choices
@@ -150,11 +155,14 @@ class Advice:
             return [(rollback(), "undo its work; it cannot be restarted after that")]
         choices = [
             (rollback(), "try that undo again, and go on"),
-            (rollback("--latest"), "the same, after you have edited the undo"),
+            (rollback("--latest"), f"the same, {self._after_mending()}"),
         ]
         if cause and "/@undo" in cause.path:
             choices.append((rollback("--skip", cause.path.partition("/@undo")[0]), "go on without that undo"))
         return choices
+
+    def _after_mending(self) -> str:
+        return "after you have edited its file" if self._run.file else "after you have applied a new version"
 
 
 def decisions(command: Commands, run: str, approval: str) -> list[tuple[str, str]]:

@@ -12,6 +12,7 @@ STATE_WIDTH = len("undo_failed") + 1
 MAX_NAME_WIDTH = 44
 MAX_CHILD_RUNS_SHOWN = 8
 MIN_CHILD_RUN_ROWS = 3
+FAILED_STEPS_READ = 200
 MAX_UNCOUNTED_CHILDREN = 5
 
 Row = tuple[Span, str, str, Span]  # state, indented name, time, remark
@@ -28,6 +29,11 @@ def headline(run: Run) -> Line:
     if run.late:
         facts.append("late")
     return ["Run ", Span(run.id, "bold"), " ", state_word(run.state), Span(f" ({', '.join(facts)})", "dim")]
+
+
+def origins(failed: list[Step]) -> list[Step]:
+    """Those of the failed steps that did not fail only because of one inside them."""
+    return [step for step in failed if step.reason != "child" or step.kind in ("call", "wait")]
 
 
 class Tree:
@@ -50,7 +56,7 @@ class Tree:
         steps = self._client.steps(run, attempt=attempt, limit=room and room + 1)
         if room is None or len(steps) <= room:
             return self._nested(run, steps, room and room - len(steps), depth)
-        failed = self._first(run, attempt, FAILED_STATES, room + 1)
+        failed = origins(self._first(run, attempt, FAILED_STATES, FAILED_STEPS_READ))
         busy = self._first(run, attempt, BUSY_STATES, room + 1)
         room -= 1
         shown_failed = failed[: max(room // 2, room - len(busy))]
@@ -58,13 +64,10 @@ class Tree:
         spare = room - len(shown_busy) - len(shown_failed)
         rows = self._nested(run, shown_busy, spare, depth)
         rows += self._nested(run, shown_failed, room - len(rows) - len(shown_failed), depth)
-        more = [
-            word for word, cut in (("running", busy != shown_busy), ("failed", failed != shown_failed)) if cut
-        ]
-        note = (
-            f"more steps, some of them {' or '.join(more)}" if more else "more steps, none running or failed"
-        )
-        return [*rows, (Span(""), f"{'  ' * depth}... {note}", "", Span(""))]
+        note = "... and more steps"
+        note += ", some running" if len(busy) > len(shown_busy) else ""
+        note += ", some failed" if len(failed) > len(shown_failed) else ""
+        return [*rows, (Span(""), "  " * depth + note, "", Span(""))]
 
     def _first(self, run: str, attempt: int, states: tuple[str, ...], limit: int) -> list[Step]:
         if not self._tally:
