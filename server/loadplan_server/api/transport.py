@@ -30,6 +30,7 @@ OPTIONS = (
     # Clients may ping to notice a dead engine, and we ping to free the streams of a dead client.
     ("grpc.http2.min_ping_interval_without_data_ms", 4_000),
     ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.keepalive_time_ms", 300_000),
     ("grpc.enable_channelz", 0),
 )
 
