@@ -60,7 +60,7 @@ async def system() -> AsyncIterator[workloads.Perform]:
     }
     os.environ.update({f"RESTATE_{name}": str(value) for name, value in settings.items()})
     [server] = Path(sys.prefix).glob("server/node_modules/@restatedev/restate-server-*/bin/restate-server")
-    options = f"--interface asginl --http 2 --loop uvloop --no-ws --log-level error --host 127.0.0.1 --port {worker}"
+    options = f"--interface asginl --http 2 --loop uvloop --no-ws --log-level error --port {worker}"
     granian = [Path(sys.prefix, "bin/granian"), *options.split(), "benchmarks.peers.on_restate:app"]
     with background([server, "--no-logo"]), background(granian):
         async with aiohttp.ClientSession(raise_for_status=True) as session:

@@ -72,9 +72,11 @@ async def stream_logs(engine: Engine, request: pb.StreamLogsRequest) -> AsyncIte
         walk_s = loop.time() - began
         del run
         if is_first and request.tail_bytes > 0 and logs:
-            finished.update(log.try_id for log in logs[:-1] if log.try_id not in running)
+            # The step's own log, and not that of the handler that ran after it.
+            newest = max(logs, key=lambda log: ("/@" not in log.step.removeprefix(path), log.order))
+            finished.update(log.try_id for log in logs if log is not newest and log.try_id not in running)
             offsets = {log.try_id: max(log.path.stat().st_size - request.tail_bytes, 0) for log in logs}
-            logs = logs[-1:]
+            logs = [newest]
         is_first = False
         for log in logs:
             if log.try_id in finished:

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from pathlib import Path
 
 from loadplan_machines.errors import ArchiveError, Unavailable, WrongState
@@ -23,7 +23,7 @@ RETAIN_EVERY_S = 3600
 log = logging.getLogger(__name__)
 
 
-async def backup(engine: Engine) -> AsyncIterator[bytes]:
+async def backup(engine: Engine) -> AsyncGenerator[bytes, None]:
     if not isinstance(engine.store, SqliteStore):
         raise WrongState("this engine's store is in PostgreSQL; back it up with pg_dump")
     with tempfile.TemporaryDirectory(dir=engine.home, prefix="backup-") as folder:

@@ -23,6 +23,9 @@ from loadplan_server.store import Store
 RETRY_S = 0.5
 # While workers still have tasks to take, outcomes wait this long for others to share their commit.
 GATHER_S = 0.003
+# gRPC hands over the calls that have arrived one at a time, about five passes of the loop apart.
+GATHER_PASSES = 6
+GATHERED_COMMANDS = 32
 # The loop's clock stands still while a machine sleeps, and the wall clock can be set.
 LONGEST_SLEEP_S = 30
 
@@ -126,7 +129,16 @@ class Writer:
     def _turn_soon(self) -> None:
         if not self._is_due:
             self._is_due = True
-            self._loop.call_soon(self.turn)
+            self._loop.call_soon(self._linger, 0, 0)
+
+    def _linger(self, commands: int, idle_passes: int) -> None:
+        """Put the turn off while more commands keep coming, so that they share its commit."""
+        if len(self._commands) > commands:
+            commands, idle_passes = len(self._commands), 0
+        if 0 < commands < GATHERED_COMMANDS and idle_passes < GATHER_PASSES:
+            self._loop.call_soon(self._linger, commands, idle_passes + 1)
+        else:
+            self.turn()
 
     def _turn_by(self, at: float) -> None:
         if self._timer:

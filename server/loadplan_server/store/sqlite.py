@@ -18,10 +18,14 @@ APPLICATION_ID = int.from_bytes(b"LdPl")
 CHECK_PAGES_UP_TO_BYTES = 16 * 2**20
 
 
+def open_read_only(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
+
+
 def check(path: Path, *, every_page: bool) -> bool:
     """Refuse a file that this release must not write to, and tell whether it is still empty."""
     try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as db:
+        with closing(open_read_only(path)) as db:
             [(application, version)] = db.execute("select * from pragma_application_id, pragma_user_version")
             if not application and not db.execute("select 1 from sqlite_master").fetchone():
                 return True

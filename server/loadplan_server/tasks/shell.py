@@ -146,7 +146,7 @@ def run(task: Task) -> Any:
         }
     task.launch(script)
     bash: _Bash | None = None
-    with task.on_abort(lambda: bash and bash.terminate()):
+    with task.on_abort(lambda: bash.terminate() if bash else None):
         bash = _Bash(task, script.encode(), environment)
         if task.host.aborted:
             bash.terminate()

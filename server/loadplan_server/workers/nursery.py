@@ -49,7 +49,8 @@ class Nursery:
                 (self._pids / str(pid)).unlink(missing_ok=True)
 
     def _serve_once(self) -> bool:
-        patience_s = max(self._lease.left_s(), 0.05) if self._lease and self._workers else None
+        # A lease can also be brought forward, so it is looked at twice a second at least.
+        patience_s = min(max(self._lease.left_s(), 0.05), 0.5) if self._lease and self._workers else None
         ready, _, _ = select.select([self._pool, self._woken], [], [], patience_s)
         if self._lease and self._lease.left_s() <= 0:
             sessions.end(self._workers)
@@ -87,7 +88,7 @@ class Nursery:
             os._exit(1)
 
     def _bury(self) -> None:
-        dead = {}
+        dead: dict[int, int] = {}
         while len(dead) < len(self._workers):
             pid, status = os.waitpid(-1, os.WNOHANG)
             if not pid:

@@ -56,7 +56,7 @@ class WorkerPool:
         pids: Path | None = None,
         lease: Path | None = None,
     ) -> None:
-        """`pids` is a folder for this pool alone. Past the moment in the file `lease`, its tasks are killed."""
+        """`pids` is a folder for this pool alone. Past the moment in the file `lease`, its tasks die."""
         self._pids = pids or home / "workers"
         self._arguments = [str(path.absolute()) if path else "" for path in (home, logs, self._pids, lease)]
         self._on_outcome, self._on_ask = on_outcome, on_ask

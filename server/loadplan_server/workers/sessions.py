@@ -79,7 +79,7 @@ def _is_ours(pid: int) -> bool:
 
 
 def end_leftovers(folder: Path) -> None:
-    """End the sessions of a pool that was killed. A pid may have been reused, so each must show that it is ours."""
+    """End the sessions of a killed pool. A pid may have been reused, so each must show that it is ours."""
     files = [file for file in folder.iterdir() if file.name.isdecimal()]
     if not files:
         return

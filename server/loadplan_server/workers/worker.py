@@ -217,11 +217,12 @@ class Worker:
 
     def _listen(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # It is for the main thread.
+        aborts = self._aborts.fileno()
         while True:
-            ready, _, _ = select.select([self._printed, self._aborts], [], [], 1 if self.aborted else None)
+            ready, _, _ = select.select([self._printed, aborts], [], [], 1 if self.aborted else None)
             if self._printed in ready:
                 self._copy_printed()
-            if self._aborts in ready:
+            if aborts in ready:
                 try_ids = self._aborts.recv(4096).split()
                 if not try_ids:  # The engine has gone. The nursery acts too, unless it has gone as well.
                     self._cancel()
