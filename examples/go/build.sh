@@ -12,4 +12,4 @@ trap 'rm -rf "$gopath"' EXIT
 
 mkdir "$gopath/src"
 protoc -I "$protos" --go_out="$gopath/src" --go-grpc_out="$gopath/src" "$protos"/loadplan/v1/*.proto
-GO111MODULE=off GOPATH=$gopath:/usr/share/gocode go build -o "$output" "$example/main.go"
+GO111MODULE=off GOPATH=$gopath:/usr/share/gocode go build -o "$output" "$example"/*.go

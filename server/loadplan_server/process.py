@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import resource
 import signal
 from collections.abc import Awaitable, Callable
@@ -19,6 +20,9 @@ def run_process(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     if 0 <= soft < OPEN_FILES:
         wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    if "GRPC_VERBOSITY" not in os.environ:
+        # Or gRPC logs every failed handshake. This does not show in `os.environ`, which tasks get.
+        os.putenv("GRPC_VERBOSITY", "ERROR")
     gc.freeze()
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     asyncio.run(_with_signals(main))

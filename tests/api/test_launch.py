@@ -177,6 +177,13 @@ def test_a_second_signal_ends_the_server_at_once(project):
     until(lambda: not is_alive(task), "the task died with its engine")
 
 
+def test_a_task_gets_the_servers_environment_and_none_of_its_settings(project):
+    project.serve(env={"MARK": "server"})
+    file = source("name: p\nsteps: [{shell: 'echo $MARK $GRPC_VERBOSITY', output: seen}]")
+    run = Wire.socket(project.home).StartRun(source=file, environment={"MARK": "client"}, wait=True).run
+    assert run.vars["seen"] == '"server"'
+
+
 def test_a_home_with_a_long_and_odd_path_is_served(project):
     project.home = project.folder / ("données, 100% " * 9) / "home"
     project.env["LOADPLAN_HOME"] = str(project.home)

@@ -40,6 +40,10 @@ def test_with_tls_both_ports_speak_only_tls(project, authority):
     assert httpx.get(f"https://{server.http}/", verify=trust, trust_env=False, timeout=60).is_success
     with pytest.raises(httpx.TransportError):
         httpx.get(f"http://{server.http}/", trust_env=False)
+    assert server.end() == 0
+    assert [
+        line for line in server.log.read_text().splitlines() if not line.startswith(("{", "listening"))
+    ] == []
 
 
 @pytest.mark.parametrize("flag", ["listen", "http"])

@@ -77,7 +77,7 @@ def test_grpcurl_recovers_a_run_by_reflection_alone_as_the_manual_shows(project,
     # Each of its watches replays the run from the start.
     events = {int(event["seq"]): event for reply in replies for event in reply.get("events", [])}
     lines = [
-        f"{seq} {event.get('step', event['machine'])} {event['toState']}" for seq, event in events.items()
+        f"{seq} {event.get('step', event['machine'])} {event['to_state']}" for seq, event in events.items()
     ]
     check_story(project, lines)
 
