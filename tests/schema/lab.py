@@ -101,7 +101,8 @@ class Lab:
     def sync(self):
         """Do all that is due, and check that nothing more is then."""
         runs = [self.expect(run, "Completed") for run in self.schema.sync(self.file)]
-        assert [self.summaries(run) for run in self.schema.sync(self.file)] == []
+        again = [(self.summaries(run), run.error) for run in self.schema.sync(self.file)]
+        assert not again, again
         return runs[-1]
 
     def load(self):

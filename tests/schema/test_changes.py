@@ -235,10 +235,11 @@ def test_an_alias_keeps_its_grants_when_postgresql_has_to_make_it_again(new_lab)
     assert lab.in_target("select has_table_privilege('public', '\"Clients\"', 'select')") == [(True,)]
 
 
-def test_a_table_that_was_dropped_by_hand_is_made_again(lab):
+def test_a_table_and_an_alias_that_were_dropped_by_hand_are_made_again(lab):
+    lab.edit(aliases={"Client": "Clients"})
     with_clients(lab)
     before = lab.catalog()
-    lab.in_target('drop table "Client"')
+    lab.in_target('drop view "Clients"', 'drop table "Client"')
     assert "the target has lost Client" in lab.schema.load(lab.file).error
     lab.sync()
     assert lab.catalog() == before

@@ -156,6 +156,8 @@ class Book:
             self.core.journal.put(BUSY, work.sync.name, None)
         self.save_work(work)
         if not work.schema_run:
+            if work.ended and not work.commanded:  # the step has the outcome of its load
+                self.core.journal.put(WORK, work.key, None)
             return
         run = self.run(work.schema_run)
         run.error = work.error

@@ -77,13 +77,12 @@ def _stage(work: Work, sites: Sites, plan: Plan, log: ChangeLog) -> None:
         staging.check_free(live, (change.table for change in log.staging), plan.staged)
     work.report(Report(staging_claimed=True, doing=f"applying {len(log.staging)} staging scripts"))
     with _atomically(live):
-        # An earlier try may have got part of the way.
+        # An earlier try may have got part of the way, so what is to be made is dropped first, from the top.
         present = live.names()
-        made = [
-            change for change in log.staging if change.kind.startswith("create") and change.table in present
-        ]
-        live.run(statement for change in reversed(made) for statement in change.reversal)
         for change in log.staging:
+            live.run(change.reversal if change.kind == "create_view" and change.table in present else ())
+        for change in log.staging:
+            live.run(change.reversal if change.kind == "create_table" and change.table in present else ())
             _run(work, live, change)
 
 

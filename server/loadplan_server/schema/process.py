@@ -77,6 +77,8 @@ def _follow_source(work: Work, sites: Sites) -> tuple[_Start, _Aim]:
     work.report(Report(list(_TO_CHANGE_LOG), doing="comparing with the target"))
     objects = staging.objects(made.layout, sites.staging_dialect)
     layout = structs.replace(made.layout, staging=objects, staging_place=sites.place("staging"))
+    if len(start.now.owned.aliases) != len(layout.aliases):
+        layout.aliases = {}  # one has been dropped by hand, so an alias run is due
     moved = start.now.staging and start.now.staging_place != layout.staging_place
     left = ["staging has moved: its old objects stay where they are, and can be dropped"] * bool(moved)
     return start, _Aim(made.goal, layout, made.notes + left + response.notes)

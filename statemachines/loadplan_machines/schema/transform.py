@@ -115,7 +115,7 @@ class Transformation:
         columns = []
         for origin, column in origins.items():
             carried = self._nearest(column.type, target)
-            columns.append(Column(names[origin], carried, column.nullable and origin not in table.key))
+            columns.append(Column(names[origin], carried, column.nullable))
             if carried.kind != column.type.kind and column.type.kind in ("native", "timestamptz"):
                 how = " in UTC" * (carried.kind == "timestamp")
                 self.notes.append(

@@ -216,13 +216,17 @@ class Dialect:
         self, database: Database, inspector: sa.Inspector, names: list[str], left_out: list[str]
     ) -> Iterator[Table]:
         """The named tables. Indexes that are more than a list of columns are described in `left_out`."""
+        spelt = self.reflected_name
         keys = inspector.get_multi_pk_constraint(filter_names=names)
         indexes = inspector.get_multi_indexes(filter_names=names)
         for place, found in inspector.get_multi_columns(filter_names=names).items():
-            columns = {c["name"]: Column(c["name"], self.portable(c["type"]), c["nullable"]) for c in found}
+            columns = (Column(spelt(c["name"]), self.portable(c["type"]), c["nullable"]) for c in found)
             plain = {}
             for index in indexes.get(place, ()):
-                name, named = str(index["name"]), tuple(filter(None, index["column_names"]))
+                name, named = (
+                    spelt(str(index["name"])),
+                    tuple(map(spelt, filter(None, index["column_names"]))),
+                )
                 options = [
                     key for key, value in index.get("dialect_options", {}).items() if value is not None
                 ]
@@ -230,7 +234,11 @@ class Dialect:
                     left_out.append(f"the index {name} on {place[1]}")
                 else:
                     plain[name] = Index(name, named, bool(index["unique"]))
-            yield Table(place[1], columns, tuple(keys[place]["constrained_columns"]), plain)
+            key = tuple(map(spelt, keys[place]["constrained_columns"]))
+            yield Table(place[1], {column.name: column for column in columns}, key, plain)
+
+    def reflected_name(self, name: str) -> str:
+        return name
 
     def portable(self, type: sa.types.TypeEngine[Any]) -> ColumnType:
         if isinstance(type, sa.DateTime):

@@ -114,6 +114,9 @@ class Mysql(Dialect):
             "select get_lock(%s, %s)", (hashlib.sha256(f"{place} sync {name}".encode()).hexdigest(), _YEAR_S)
         )
 
+    def reflected_name(self, name: str) -> str:
+        return name.replace("``", "`")  # SQLAlchemy leaves a name as SHOW CREATE TABLE escapes it
+
     def portable(self, type: sa.types.TypeEngine[Any]) -> ColumnType:
         if isinstance(type, mysql.TINYINT) and type.display_width == 1:
             return ColumnType("boolean")

@@ -140,7 +140,8 @@ class Sqlite(Dialect):
             if table in indexes:
                 found = list(group)
                 columns = {
-                    name: Column(name, _portable(type), not required) for _, name, type, required, _ in found
+                    name: Column(name, _portable(type), not (required or in_key))
+                    for _, name, type, required, in_key in found
                 }
                 key = tuple(row[1] for row in sorted(found, key=itemgetter(4)) if row[4])
                 yield Table(table, columns, key, dict(sorted(indexes[table].items())))
