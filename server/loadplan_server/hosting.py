@@ -1,8 +1,8 @@
 """An open engine behind its routes and the home's socket: all that a server and an on-demand engine share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import grpc
@@ -13,14 +13,10 @@ from loadplan_server.api.admin import AdminService
 from loadplan_server.api.pipelines import PipelineService
 from loadplan_server.api.routes import Routes
 from loadplan_server.api.runs import RunService
+from loadplan_server.api.schema import SchemaService
 from loadplan_server.api.tokens import Tokens
+from loadplan_server.api.workers import WorkerService
 from loadplan_server.engine.engine import Engine
-from loadplan_server.store import open_store
-
-try:  # TEMPORARY
-    from loadplan_server.api.schema import SchemaService
-except Exception:
-    SchemaService = id
 
 LOGS_FOLDER = "logs"
 # How long the last replies have to reach their clients.
@@ -29,54 +25,54 @@ FAREWELL_S = 1.0
 
 @asynccontextmanager
 async def host_engine(
-    home: Path,
-    routes: Routes,
-    local: grpc.aio.Server,
-    *,
-    on_demand: bool,
-    max_tasks: int,
-    grace_s: float,
-    dashboard_url: str = "",
-    watchers: Sequence[Callable[[Engine], None]] = (),
-) -> AsyncIterator[Engine]:
-    """Recover the home's engine and serve it on the socket; at the end, drain it. The home must be locked.
+    engine: Engine, routes: Routes, grace_s: float, dashboard_url: str = ""
+) -> AsyncIterator[None]:
+    """Recover an engine and serve it; at the end, drain it. After an error its tasks get no grace."""
+    tokens = Tokens(engine)
+    services = (
+        RunService(engine),
+        PipelineService(engine),
+        SchemaService(engine),
+        WorkerService(engine),
+        AdminService(engine, tokens, dashboard_url),
+    )
+    await engine.open()
+    try:
+        if not engine.on_demand:
+            await tokens.provide_for_owner(engine.home / "token")
+        routes.open(services, tokens)
+        yield
+    except BaseException:
+        routes.close()
+        await engine.close(0)
+        raise
+    try:
+        await engine.close(grace_s)
+        await _let_watchers_catch_up(routes)
+    finally:
+        routes.close()
 
-    Each of `watchers` is shown the engine before it recovers, so that it can listen to every commit.
-    """
+
+@asynccontextmanager
+async def home_socket(home: Path, server: grpc.aio.Server) -> AsyncIterator[Callable[[], Awaitable[None]]]:
+    """Gives the function that starts to listen. The home must be locked."""
     socket = home / SOCKET_NAME
+
+    async def listen() -> None:
+        try:
+            server.add_insecure_port(socket_address(home))
+        except RuntimeError:
+            raise WrongState(f"cannot make a Unix socket in {home}; put the home on a local disk") from None
+        socket.chmod(0o600)
+        await server.start()
+
     # A killed engine leaves its socket, and clients take a socket to mean that an engine is ready.
     socket.unlink(missing_ok=True)
-    with closing(open_store(home)) as store:
-        engine = Engine(store, home, home / LOGS_FOLDER, on_demand=on_demand, max_tasks=max_tasks)
-        tokens = Tokens(engine)
-        admin = AdminService(engine, tokens, dashboard_url)
-        services = (RunService(engine), PipelineService(engine), SchemaService(engine), admin)
-        for watch in watchers:
-            watch(engine)
-        await engine.open()
-        try:
-            if not on_demand:
-                await tokens.provide_for_owner(home / "token")
-            routes.open(services, tokens)
-            _bind_socket(local, home)
-            await local.start()
-            yield engine
-        finally:
-            try:
-                await engine.close(grace_s)
-                await _let_watchers_catch_up(routes)
-            finally:
-                routes.close()
-                socket.unlink(missing_ok=True)
-                await local.stop(FAREWELL_S)
-
-
-def _bind_socket(server: grpc.aio.Server, home: Path) -> None:
     try:
-        server.add_insecure_port(socket_address(home))
-    except RuntimeError:
-        raise WrongState(f"cannot make a Unix socket in {home}; put the home on a local disk") from None
-    (home / SOCKET_NAME).chmod(0o600)
+        yield listen
+    finally:
+        socket.unlink(missing_ok=True)
+        await server.stop(FAREWELL_S)
 
 
 async def _let_watchers_catch_up(routes: Routes) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from loadplan.home import make_home
 from loadplan_machines.errors import ArchiveError, Invalid, Refusal, WrongState
 from loadplan_server.lock import ENGINE_LOCK, SERVER_LOCK, Lock
-from loadplan_server.options import ServeOptions
+from loadplan_server.options import SHORTEST_LEASE_S, ServeOptions
 
 __all__ = ["ServeOptions", "restore", "run_on_demand", "serve"]
 
@@ -35,9 +35,10 @@ def run_on_demand(home: Path) -> int:
 
 
 def restore(home: Path, file: Path) -> None:
-    from loadplan_server.store import backup
+    from loadplan_server.store import backup, require_own_store
 
     make_home(home)
+    require_own_store(home)
     with Lock(home / ENGINE_LOCK) as lock:
         deadline = time.monotonic() + RESTORE_PATIENCE_S
         while not lock.take():
@@ -51,6 +52,7 @@ def _serve(options: ServeOptions) -> None:
     from loadplan_server.network import Network
 
     network = Network.of(options)
+    _check_scale_out(options)
     home = options.home
     make_home(home)
     with Lock(home / SERVER_LOCK) as server_lock, Lock(home / ENGINE_LOCK) as lock:
@@ -67,6 +69,22 @@ def _serve(options: ServeOptions) -> None:
         from loadplan_server.server import run_server
 
         run_process(lambda stop: run_server(options, network, stop))
+
+
+def _check_scale_out(options: ServeOptions) -> None:
+    if options.lease_s < SHORTEST_LEASE_S:
+        raise Invalid(f"--lease must be at least {SHORTEST_LEASE_S:g}s")
+    if options.store or options.broker:
+        from loadplan_server.service_urls import check_broker_url, check_store_url
+
+        for url, check in (options.store, check_store_url), (options.broker, check_broker_url):
+            if url:
+                check(url)
+    if options.logs:
+        if not options.store:
+            # An on-demand engine on the same store would look for them in the home.
+            raise Invalid("--logs goes with --store; for other logs, make `logs` in the home a symbolic link")
+        options.logs.mkdir(0o700, parents=True, exist_ok=True)
 
 
 def _run_on_demand(home: Path) -> None:

@@ -98,6 +98,12 @@ class Network(NamedTuple):
         return cls(*endpoints, tls, options.public_url.rstrip("/"))
 
     @property
+    def grpc_name(self) -> str:
+        """The address by which a standby tells of this server."""
+        host = socket.gethostname() if ip_address(self.grpc.ip).is_unspecified else self.grpc.host
+        return _join(host, self.grpc.port)
+
+    @property
     def dashboard_url(self) -> str:
         host = "localhost" if ip_address(self.http.ip).is_unspecified else self.http.host
         return self.public_url or f"{'https' if self.tls else 'http'}://{_join(host, self.http.port)}"

@@ -4,11 +4,11 @@ import asyncio
 import logging
 import os
 import socket
-from collections.abc import Coroutine
-from contextlib import AsyncExitStack
-from functools import partial
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
@@ -16,11 +16,15 @@ from loadplan_server.api.discovery import Health, add_reflection
 from loadplan_server.api.routes import Routes
 from loadplan_server.api.transport import Gate, grpc_server
 from loadplan_server.engine.engine import Engine
-from loadplan_server.hosting import FAREWELL_S, host_engine
+from loadplan_server.hosting import FAREWELL_S, LOGS_FOLDER, home_socket, host_engine
 from loadplan_server.monitoring import Metrics, log_outcomes
 from loadplan_server.network import Network
 from loadplan_server.options import ServeOptions
-from loadplan_server.server_log import json_log
+from loadplan_server.server_log import JsonLog, json_log
+from loadplan_server.store import Store, open_store
+
+if TYPE_CHECKING:
+    from loadplan_server.remote.fence import Fence
 
 log = logging.getLogger(__name__)
 
@@ -41,33 +45,72 @@ async def run_server(options: ServeOptions, network: Network, stop: asyncio.Even
         )
         await remote.start()
         stack.push_async_callback(remote.stop, FAREWELL_S)
-        # Left after the engine, so that the dashboard shows its draining.
-        until_drained = await stack.enter_async_context(AsyncExitStack())
+        listen_at_home = await stack.enter_async_context(home_socket(options.home, local))
+        server = Server(options, network, routes, health, listener, outcomes, listen_at_home)
+        if options.store:
+            from loadplan_server.standby import lead_in_turn
 
-        metrics = Metrics(routes)
-        hosted = host_engine(
+            await lead_in_turn(server, stop)
+        else:
+            with closing(open_store(options.home)) as store:
+                async with server.lead(store):
+                    await stop.wait()
+
+
+@dataclass
+class Server:
+    """What outlasts an engine. A server that shares its store has a new one each time that it leads."""
+
+    options: ServeOptions
+    network: Network
+    routes: Routes
+    health: Health
+    listener: socket.socket
+    outcomes: JsonLog
+    listen_at_home: Callable[[], Awaitable[None]]
+    is_announced: bool = False
+
+    async def announce(self) -> None:
+        if not self.is_announced:
+            self.is_announced = True
+            await self.listen_at_home()
+            print(f"listening grpc={self.network.grpc.address} http={self.network.http.address}", flush=True)
+            log.info("server started", extra={"pid": os.getpid(), "home": self.options.home})
+
+    @asynccontextmanager
+    async def lead(self, store: Store, fence: "Fence | None" = None) -> AsyncIterator[Engine]:
+        options, network, routes = self.options, self.network, self.routes
+        engine = Engine(
+            store,
             options.home,
-            routes,
-            local,
+            options.logs or options.home / LOGS_FOLDER,
             on_demand=False,
             max_tasks=options.max_tasks,
-            grace_s=options.grace_s,
-            dashboard_url=network.dashboard_url,
-            watchers=(metrics.watch, partial(log_outcomes, outcomes)),
+            broker_url=options.broker,
+            lease_s=options.lease_s,
+            fence=fence,
         )
-        engine = await stack.enter_async_context(hosted)
-        _start(until_drained, _serve_dashboard(routes, engine, metrics, listener, options, network))
-        if options.retain_s is not None:
-            from loadplan_server.engine.maintenance import retain
+        metrics = Metrics(routes)
+        metrics.watch(engine)
+        log_outcomes(self.outcomes, engine)
+        async with AsyncExitStack() as stack:
+            # Left after the engine, so that the dashboard shows its draining.
+            until_drained = await stack.enter_async_context(AsyncExitStack())
+            await stack.enter_async_context(
+                host_engine(engine, routes, options.grace_s, network.dashboard_url)
+            )
+            listener = until_drained.enter_context(self.listener.dup())
+            _start(until_drained, _serve_dashboard(routes, engine, metrics, listener, options, network))
+            if options.retain_s is not None:
+                from loadplan_server.engine.maintenance import retain
 
-            _start(stack, retain(engine, options.retain_s))
+                _start(stack, retain(engine, options.retain_s))
 
-        await health.report(is_serving=True)
-        print(f"listening grpc={network.grpc.address} http={network.http.address}", flush=True)
-        log.info("server started", extra={"pid": os.getpid(), "home": options.home})
-        await stop.wait()
-        log.info("server stopping; a second signal ends it at once", extra={"grace_s": options.grace_s})
-        await health.report(is_serving=False)
+            await self.health.report(is_serving=True)
+            stack.push_async_callback(self.health.report, is_serving=False)
+            await self.announce()
+            yield engine
+            log.info("server stopping; a second signal ends it at once", extra={"grace_s": options.grace_s})
 
 
 def _grpc_server(routes: Routes, health: Health, *, is_socket: bool) -> grpc.aio.Server:

@@ -7,25 +7,33 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loadplan_machines.core import loading, runs
 from loadplan_machines.core.core import Core, Settings
 from loadplan_machines.core.tree import Run, Surroundings
-from loadplan_machines.errors import ArchiveError, NotFound, WrongState
+from loadplan_machines.errors import ArchiveError, NotFound, Unavailable, WrongState
 from loadplan_machines.language.definition import Pipeline
 from loadplan_machines.tables.run import LIVE
-from loadplan_server.engine.performer import LocalPerformer
+from loadplan_server.engine.performer import CLAIM_KIND, KILL_S, LocalPerformer
 from loadplan_server.engine.tidying import Tidier
 from loadplan_server.engine.writer import Commit, Writer
+from loadplan_server.options import DEFAULT_LEASE_S
 from loadplan_server.store import Store
 from loadplan_server.store.store import RunFilter
 from loadplan_server.workers.secrets import Secrets, TaskSecrets, is_secret
 
+if TYPE_CHECKING:
+    from loadplan_server.remote.elsewhere import Elsewhere
+    from loadplan_server.remote.fence import Fence
+    from loadplan_server.remote.leases import Leases
+
 __all__ = ["Commit", "Engine"]
 
-# Long enough for a task that ignores SIGTERM to be killed.
-ABORT_WAIT_S = 8
+# A longer one is stored as its hash, as PostgreSQL limits the size of a key.
+PLAIN_REQUEST_ID_CHARS = 128
 
 
 def _ignore(_secret: str) -> None:
@@ -38,18 +46,44 @@ def is_at_rest(run: Run) -> bool:
 
 
 class Engine:
-    def __init__(self, store: Store, home: Path, logs: Path, *, on_demand: bool, max_tasks: int) -> None:
+    def __init__(
+        self,
+        store: Store,
+        home: Path,
+        logs: Path,
+        *,
+        on_demand: bool,
+        max_tasks: int,
+        broker_url: str = "",
+        lease_s: float = DEFAULT_LEASE_S,
+        fence: "Fence | None" = None,
+    ) -> None:
+        """`fence` is for a store that other servers share: this one's own tasks end when it is passed."""
         self.store = store
         self.home = home
         self.logs = logs
         self.on_demand = on_demand
         self.topics: dict[str, Callable[[str, bytes], Awaitable[bytes]]] = {"report": self._report}
         own = self._surroundings_of(dict(os.environ))
-        settings = Settings(own, lambda: secrets.token_hex(6), on_server=not on_demand, max_tasks=max_tasks)
+        settings = Settings(
+            own,
+            lambda: secrets.token_hex(6),
+            on_server=not on_demand,
+            max_tasks=max_tasks,
+            has_broker=bool(broker_url),
+            shares_store=bool(fence),
+        )
         self._performer = LocalPerformer(
-            home, logs, lambda *outcome: self._writer.finish(*outcome), self._answer
+            home, logs, lambda *outcome: self._writer.finish(*outcome), self.answer, fence and fence.path
         )
         self._writer: Writer = Writer(store, settings, self._performer)
+        self._claims = store.records(CLAIM_KIND)
+        self._elsewhere: Elsewhere | None = None
+        if broker_url or fence or self._claims:
+            from loadplan_server.remote import elsewhere
+
+            self._elsewhere = elsewhere.Elsewhere(self._writer, broker_url, lease_s, fence)
+            self._performer.perform_elsewhere = self._elsewhere.perform
         self._tidier = Tidier(self._writer)
         self._waiters: dict[str, list[asyncio.Future[None]]] = {}
         self._earlier: Run | None = None
@@ -59,19 +93,24 @@ class Engine:
     async def open(self) -> None:
         await self._performer.pool.open()  # D2: a dead engine's tasks are gone before their steps change
         try:
-            self._writer.open()
-        except ArchiveError as error:
+            if self._elsewhere:
+                self._elsewhere.open(self._claims, self._performer.tries)
+            else:
+                self._writer.open()
+        except ArchiveError:
             await self._performer.pool.close()
-            raise WrongState(str(error)) from None
+            raise
 
     async def close(self, grace_s: float) -> None:
-        """D4."""
+        """D4. Remote tasks go on, and the next engine gets their outcomes."""
         self._writer.drain()
         await self._until_no_tries(grace_s)
         for try_id in list(self._performer.tries):
             self._performer.pool.abort(try_id)
-        await self._until_no_tries(ABORT_WAIT_S)
+        await self._until_no_tries(KILL_S)
         self._writer.close()
+        if self._elsewhere:
+            self._elsewhere.close()
         self._tidier.close()
         await self._performer.pool.close()
 
@@ -91,7 +130,20 @@ class Engine:
         A change must raise its refusals before it touches anything. One that cannot know in time tries itself
         on `core.rehearsal()` first, and says so here: a rehearsal sees only what has been committed.
         """
+        if len(request_id) > PLAIN_REQUEST_ID_CHARS:
+            request_id = sha256(request_id.encode()).hexdigest()
         return self._writer.submit(change, request_id, rehearses)
+
+    async def check_store(self) -> None:
+        """Write, to find out if the store is away. If it is, whoever reads or waits is told so."""
+
+        def probe(core: Core) -> str:
+            core.journal.put("store", "probe", b"")
+            return ""
+
+        with suppress(Unavailable):
+            await self.submit(probe)
+        self._wake(list(self._waiters))
 
     def warm(self) -> None:
         """A task is likely to start soon."""
@@ -139,7 +191,11 @@ class Engine:
 
     @property
     def running_tasks(self) -> int:
-        return len(self._performer.tries)
+        return len(self._performer.tries) + (self.leases.count if self.leases else 0)
+
+    @property
+    def leases(self) -> "Leases | None":
+        return self._elsewhere.leases if self._elsewhere else None
 
     def summary(self, reference: str) -> Run:
         """The run that an id, a unique prefix or "last" names. Only its own record is sure to be there."""
@@ -184,14 +240,17 @@ class Engine:
     def _wake_waiters(self, commit: Commit) -> None:
         # After a failed commit that happened all the same, no batch names the runs that it ended.
         at_rest = [run.id for run in commit.batch.runs if is_at_rest(run)]
-        for run_id in list(self._waiters) if commit.follows_trouble else at_rest:
+        self._wake(list(self._waiters) if commit.follows_trouble else at_rest)
+
+    def _wake(self, run_ids: list[str]) -> None:
+        for run_id in run_ids:
             for waiter in self._waiters.pop(run_id, ()):
                 if not waiter.done():
                     waiter.set_result(None)
 
     # What tasks ask
 
-    async def _answer(self, try_id: str, topic: str, payload: bytes) -> bytes:
+    async def answer(self, try_id: str, topic: str, payload: bytes) -> bytes:
         if topic not in self.topics:
             raise NotFound(f"the engine has no topic '{topic}'")
         return await self.topics[topic](try_id, payload)

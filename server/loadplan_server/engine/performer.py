@@ -3,12 +3,17 @@
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from loadplan_machines.core.tasks import Abort, Effect, Start
+from loadplan_machines.core.tasks import Abort, Effect, Offer, Start
 from loadplan_machines.core.tree import Run
 from loadplan_machines.language.values import pack
 from loadplan_machines.outcome import Outcome
 from loadplan_server.workers.job import Job
-from loadplan_server.workers.pool import WorkerPool
+from loadplan_server.workers.pool import KILL_AFTER_S, WorkerPool
+
+# Long enough for a task that ignores SIGTERM to be killed.
+KILL_S = KILL_AFTER_S + 1.5
+# The kind of the records that say which remote worker has which try.
+CLAIM_KIND = "claim"
 
 
 def log_name(run: Run, try_id: str) -> str:
@@ -41,9 +46,11 @@ class LocalPerformer:
         logs: Path,
         on_outcome: Callable[[str, Outcome], None],
         on_ask: Callable[[str, str, bytes], Awaitable[bytes]],
+        fence: Path | None,
     ) -> None:
         self.tries: set[str] = set()
-        self.pool = WorkerPool(home, logs, self._finish, on_ask)
+        self.pool = WorkerPool(home, logs, self._finish, on_ask, lease=fence)
+        self.perform_elsewhere: Callable[[Offer | Abort], None] = lambda _effect: None
         self._on_outcome = on_outcome
 
     @property
@@ -55,8 +62,10 @@ class LocalPerformer:
             run = effect.node.run
             self.tries.add(effect.try_id)
             self.pool.start(job_for(effect), run.core.surroundings(run).unfiltered)
-        elif isinstance(effect, Abort) and effect.try_id in self.tries:
+        elif effect.try_id in self.tries:
             self.pool.abort(effect.try_id)
+        else:
+            self.perform_elsewhere(effect)
 
     def _finish(self, try_id: str, outcome: Outcome) -> None:
         self.tries.discard(try_id)

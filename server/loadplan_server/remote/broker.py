@@ -1,0 +1,61 @@
+"""Celery, as both sides set it up. A message holds a try's id and nothing else."""
+
+from typing import Any
+
+from celery import Celery
+
+TASK_NAME = "loadplan.try"
+PATIENCE_S = 5
+
+
+def celery_app(url: str) -> Any:
+    app = Celery("loadplan", set_as_current=False, fixups=[])
+    app.conf.update(
+        # These two come before $CELERY_BROKER_URL, which may be set for another program.
+        broker_read_url=url,
+        broker_write_url=url,
+        accept_content=["json"],
+        task_ignore_result=True,
+        # The engine sends a lost message again, so the broker never has to.
+        task_acks_late=False,
+        task_publish_retry=False,
+        worker_prefetch_multiplier=1,
+        # Whoever can write to the broker must not be able to give a worker orders.
+        worker_enable_remote_control=False,
+        broker_connection_timeout=PATIENCE_S,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+        worker_enable_prefetch_count_reduction=False,
+    )
+    return app
+
+
+class Publisher:
+    """Blocks, and raises whatever the broker's client does. Not for two threads at once."""
+
+    def __init__(self, url: str) -> None:
+        self._app = celery_app(url)
+        self._producer: Any = None
+
+    def send(self, queue: str, try_id: str) -> None:
+        self._app.send_task(TASK_NAME, (try_id,), queue=queue, producer=self._connected(), ignore_result=True)
+
+    def count_waiting(self, queue: str) -> int:
+        """Makes the queue too, if the broker has lost it."""
+        declared = self._app.amqp.queues[queue].queue_declare(channel=self._connected().channel)
+        return int(declared.message_count)
+
+    def hang_up(self) -> None:
+        if producer := self._producer:
+            self._producer = None
+            producer.connection.collect(socket_timeout=PATIENCE_S)
+
+    def _connected(self) -> Any:
+        if not self._producer:
+            timeouts = ("socket_timeout", "socket_connect_timeout", "read_timeout", "write_timeout")
+            options = {"max_retries": 0, **dict.fromkeys(timeouts, PATIENCE_S)}
+            connection = self._app.connection_for_write(transport_options=options)
+            self._producer = self._app.amqp.Producer(connection.default_channel, auto_declare=False)
+        return self._producer
