@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from loadplan_machines.errors import InvalidFile
 from loadplan_machines.language import step_compiler
 from tests.language.files import EVERYTHING, documents, mistakes, pipeline
+from tests.language.fuzzing import seeded
 
 HEAD = """\
 name: p
@@ -215,7 +216,7 @@ WORDS = [index for index, token in enumerate(TOKENS) if token.strip() and token 
 OTHERS = ["null", "[]", "{}", "[[1]]", "{a: {b: }}", "-1", "1.5", "''", "true", "'{{'", "'{{ x }}'", "9" * 30]
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=500)
+@settings(seeded, max_examples=500)
 @given(
     st.dictionaries(
         st.sampled_from(WORDS), st.sampled_from(OTHERS + [TOKENS[index] for index in WORDS[::9]]), max_size=3

@@ -4,20 +4,14 @@ import re
 import subprocess
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadplan_machines.language.shell import render_shell, shell_placements
 from loadplan_machines.language.templates import TemplateError
+from tests.language.fuzzing import seeded
 
 NASTY = "a[$(touch made)]  'b' \"c\" `touch made` \\ \\\\ $HOME {{ 1 }} * ~ !! é\t\r\x01\x7f\nEND\n) } # -n\\"
-seeded = settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=150,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
 pieces = st.sampled_from(
     [*"'\"\\$`\n\r\t *?[]{}()<>|&;#!~=-é\x01\x7f", "$(touch made)", "END", "\\x41", "😀"]
 )

@@ -4,21 +4,15 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from loadplan_machines.language.sql import render_sql, sql_placements
 from loadplan_machines.language.sql_scanner import DIALECTS
 from loadplan_machines.language.templates import TemplateError
+from tests.language.fuzzing import seeded
 from tests.support.databases import connect
 
-seeded = settings(
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=100,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
 pieces = st.sampled_from([*"'\"`\\%?;\n\r #é", "--", "/*", "*/", "$$", "%s", "%(a)s", ":x", "$1", "{{ 1 }}"])
 texts = st.lists(pieces | st.characters(codec="utf-8", exclude_characters="\0"), max_size=8).map("".join)
 

@@ -18,6 +18,7 @@ from loadplan_machines.language.templates import (
     render_url,
 )
 from loadplan_machines.language.values import pack, same, unpack
+from tests.language.fuzzing import seeded
 
 VARS = {
     "total": Decimal("2328.60"),
@@ -31,7 +32,6 @@ VARS = {
     "trap": "{{ 1 + 1 }}",
 }
 CONTEXT = {"vars": VARS, "run": {"started_at": datetime(2027, 3, 14, 6, 30, tzinfo=UTC)}, "env": {"A": "b"}}
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=400)
 
 
 @pytest.mark.parametrize(
@@ -231,7 +231,7 @@ expressions = st.recursive(
 )
 
 
-@seeded
+@settings(seeded, max_examples=400)
 @given(expressions)
 def test_any_expression_gives_a_storable_value_or_a_refusal_and_changes_nothing(expression):
     before = pack(CONTEXT)
@@ -244,7 +244,7 @@ def test_any_expression_gives_a_storable_value_or_a_refusal_and_changes_nothing(
     assert pack(CONTEXT) == before
 
 
-@seeded
+@settings(seeded, max_examples=400)
 @given(
     st.lists(st.sampled_from([*"{}'\"\\ \n|([.1é", "{{", "}}", "vars", ".day", "{%"]), max_size=12).map(
         "".join

@@ -6,15 +6,15 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from loadplan_machines.errors import Invalid
 from loadplan_machines.language.durations import format_duration, parse_duration
 from loadplan_machines.language.masking import mask_urls, url_passwords
 from loadplan_machines.language.values import from_json, pack, plain, read_as, same, to_json, unpack
+from tests.language.fuzzing import seeded
 
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 zones = st.sampled_from([None, UTC, timezone(timedelta(hours=-3, minutes=-30))])
 values = st.recursive(
     st.none()
