@@ -161,7 +161,7 @@ def advance(run: Run) -> None:
         _settle(run, record, "undone")
         stack.pop()
         if step:
-            move(step, "finish_undo" if is_last else "restore", to=step.before_undo)
+            move(step, "finish_undo" if is_last else "restore", to="" if is_last else step.before_undo)
     _end(leader, "finish_rollback")
 
 

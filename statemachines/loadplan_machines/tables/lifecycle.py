@@ -5,10 +5,9 @@ each step as a model would cost more than the step itself. A subject is any obje
 """
 
 from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple, Protocol
 
-from transitions import EventData, Machine
+from transitions import EventData, Machine, Transition
 
 
 class Subject(Protocol):
@@ -26,8 +25,19 @@ def rows(trigger: str, sources: str, dests: str = "") -> list[Row]:
     return [Row(trigger, source, dest) for source in sources.split() for dest in dests.split() or [source]]
 
 
-def _leads_to(dest: str, data: EventData) -> bool:
-    return bool(data.args == (dest,))
+class _Transition(Transition):
+    """No row or state has a callback, and looking for them would be half of a transition's time."""
+
+    def execute(self, event_data: EventData) -> bool:
+        assert self.dest
+        if event_data.args[0] not in ("", self.dest):
+            return False
+        event_data.machine.set_state(self.dest, event_data.model)
+        return True
+
+
+class _Machine(Machine):
+    transition_cls = _Transition
 
 
 class Lifecycle:
@@ -35,19 +45,17 @@ class Lifecycle:
         self.name = name
         self.states = tuple(states)
         self.table = tuple(table)
-        self._dests: dict[tuple[str, str], list[str]] = {}
-        for row in self.table:
-            self._dests.setdefault((row.trigger, row.source), []).append(row.dest)
-        machine = Machine(
-            model=None, states=self.states, initial=self.states[0], auto_transitions=False, send_event=True
-        )
-        for trigger, source, dest in self.table:
-            forks = len(self._dests[trigger, source]) > 1
-            machine.add_transition(trigger, source, dest, partial(_leads_to, dest) if forks else None)
-        self._events = machine.events
+        self._allowed = {(row.trigger, row.source) for row in self.table}
+        self._events = _Machine(
+            model=None,
+            states=self.states,
+            initial=self.states[0],
+            transitions=[list(row) for row in self.table],
+            auto_transitions=False,
+        ).events
 
     def allows(self, trigger: str, state: str) -> bool:
-        return (trigger, state) in self._dests
+        return (trigger, state) in self._allowed
 
     def fire(self, subject: Subject, trigger: str, to: str = "") -> None:
         """Take a row, or raise. Where a trigger has several rows from one state, `to` picks among them."""

@@ -1,0 +1,124 @@
+"""What an operator may do to the oracle's run between attempts.
+
+A refused command may have changed the run: the caller works on a copy.
+"""
+
+from tests.core.oracle import UNFINISHED
+
+
+class Refused(Exception):
+    pass
+
+
+def require(condition):
+    if not condition:
+        raise Refused
+
+
+def find(run, path):
+    return next(step for step in run.root.walk() if step.path == path)
+
+
+def mark(step):
+    step.covered, step.holds_place = (step.state, step.reason), step.state in UNFINISHED
+    step.state, step.reason, step.was_passed = "skipped", "operator", False
+
+
+def skip(run, path, output=None):
+    step = find(run, path)
+    require(run.state in ("failed", "succeeded") and step.state in ("pending", *UNFINISHED))
+    mark(step)
+    if output is not None:
+        step.write_output(output)
+
+
+def unskip(run, path):
+    step = find(run, path)
+    require(step.covered)
+    if not step.was_passed:
+        step.state, step.reason = step.covered
+        step.written = {}
+    step.covered, step.holds_place = None, False
+
+
+def plan_from(target):
+    """T6, from the root inwards."""
+    lineage = target.lineage()[::-1]
+    for group, inner in zip(lineage, lineage[1:], strict=False):
+        require(group.state not in ("skipped", "pending") and not group.when_failed)
+        require(group.kind != "case" or group.chosen is inner)
+        group.plan, group.written = "resume", {}
+        is_before = True
+        for child in group.children:
+            if child is inner:
+                is_before = False
+            elif group.kind == "case":
+                child.keep()
+            elif group.kind != "serial":
+                child.resume_if_not_done()
+            elif is_before:
+                require(child.state not in UNFINISHED)
+                if child.state == "pending":
+                    child.state, child.reason = "skipped", "bypassed"
+                child.holds_place, child.was_passed = False, True
+                child.keep()
+            else:
+                child.afresh()
+    target.afresh()
+    if target.parent.kind == "case":
+        target.plan = "resume"  # A chosen branch stays chosen.
+
+
+def plan(run, from_step):
+    if from_step:
+        plan_from(find(run, from_step))
+    elif run.only_finally_failed:
+        run.root.keep()
+    else:
+        run.root.resume()
+
+
+def check_children(run):
+    """T4: a child whose rollback failed refuses the restart."""
+    for call in run.root.walk():
+        if call.child and call.child.state == "rollback_failed":
+            is_resumed = call.spec["mode"] == "sync" and call.plan == "resume" and not call.covered
+            require(not is_resumed)
+
+
+def prepare_restart(run, copy, skip=(), from_step=None, vars=None):
+    """Plans the next attempt. `copy` is a copy of the run, on which to see what would run."""
+    require(run.state == "failed" or (from_step and run.state == "succeeded"))
+    others = []
+    for path in skip:
+        if find(run, path).state in ("pending", *UNFINISHED):
+            mark(find(run, path))
+            mark(find(copy, path))
+        elif not find(run, path).covered:
+            others.append(find(run, path))
+    plan(copy, from_step)
+    kept_once = []
+    for step in others:
+        require(find(copy, step.path).plan != "keep")
+        kept_once += [step] * (step.state == "succeeded")
+        mark(step)
+    plan(run, from_step)
+    for step in kept_once:
+        step.state, step.reason, step.covered, step.plan = "succeeded", "", None, "keep once"
+    check_children(run)
+    run.given |= run.world.stamped(vars or {})
+
+
+def finish_restart(run):
+    only_finally = run.root.plan == "keep"
+    run.root.restart_async_children()
+    run.attempt(only_finally=only_finally)
+
+
+def rollback(run, skip=()):
+    require(run.state in ("failed", "succeeded", "rollback_failed"))
+    for path in skip:
+        records = [record for record in run.records() if record.step.run is run and record.step.path == path]
+        require(records)
+        run.world.records.remove(records[-1])
+    run.roll_back()
