@@ -1,0 +1,1 @@
+from tests.workers.rig import rig  # noqa: F401
