@@ -97,6 +97,9 @@ def test_what_needs_attention_arrives_by_push_the_most_urgent_first(own_site, vi
     expect(page.locator(".concern .row-link")).to_have_text(["broken", "gated", "slow"])
     expect(page).to_have_title("(4) Runs · loadplan")
 
+    own_site.finish("steps: [{sleep: 0}]", "broken")
+    expect(page.locator(".concern .row-link")).to_have_text(["gated", "slow", "broken"])
+
     page.get_by_label("State").select_option("Not ended")
     page.reload()
     expect(page.locator("tbody .row-link")).to_have_text(["gated", "slow"])

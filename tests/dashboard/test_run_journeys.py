@@ -9,12 +9,13 @@ from tests.dashboard.support import confirm, offered, press, state
 
 FAILING = """
 vars: {table: orders}
+exceptions: {page: [{shell: echo paging}]}
 steps:
   - {name: extract, shell: "echo extracted", undo: {shell: "true"}}
   - {name: notify, shell: "true"}
   - name: load
     serial:
-      - {name: facts, shell: "echo loading {{ vars.table }}; test {{ vars.table }} = mended"}
+      - {name: facts, exception: page, shell: "echo loading {{ vars.table }}; test {{ vars.table }} = mended"}
   - {name: publish, shell: "true"}
 """
 
@@ -202,7 +203,9 @@ def test_a_failed_run_is_recovered_with_the_keyboard_alone(site, visit):
     page.keyboard.press("Enter")
     chosen = page.get_by_role("treeitem", selected=True)
     expect(chosen).to_have_attribute("title", "load/facts")
-    for key, path in (("t", "load/facts"), ("ArrowLeft", "load"), ("ArrowLeft", "load"), ("j", "publish")):
+    moves = [("t", "load/facts"), ("j", "load/facts/@exception/shell"), ("ArrowLeft", "load/facts")]
+    moves += [("ArrowLeft", "load/facts"), ("ArrowLeft", "load"), ("ArrowLeft", "load"), ("j", "publish")]
+    for key, path in moves:
         page.keyboard.press(key)
         expect(chosen).to_have_attribute("title", path)
     for key in ("ArrowUp", "ArrowRight", "ArrowRight", "s"):

@@ -17,14 +17,26 @@ export function h(selector, ...children) {
   return element;
 }
 
+/** A click is lost if what was pressed is replaced before it is let go, so that waits for this long. */
+const CLICK_MS = 500;
+let press = null;
+addEventListener("pointerdown", (event) => (press = event), { capture: true });
+addEventListener("click", () => (press = null), { capture: true });
+
+const postponed = new WeakMap();
 const lastFilled = new WeakMap();
 const identity = (element) => element.getAttribute("href") ?? element.textContent;
 
 /**
  * Replaces a slot's children, unless they would look the same: an update must not cost the reader
- * their selection or their focus. Listeners may thus outlive an update, and should not hold its data.
+ * their selection, their focus or a click. Listeners may thus outlive an update, and should not hold its data.
  */
 export function fill(slot, ...children) {
+  clearTimeout(postponed.get(slot));
+  if (press && performance.now() - press.timeStamp < CLICK_MS && slot.contains(press.target)) {
+    postponed.set(slot, setTimeout(fill, CLICK_MS / 5, slot, ...children));
+    return;
+  }
   const fresh = h("div", ...children);
   const looks = fresh.outerHTML;
   if (lastFilled.get(slot) === looks) return;

@@ -27,15 +27,17 @@ function concern(run) {
   return run.late && "late";
 }
 
+const where = (words, path) => h("p", words, h("span.path", path));
+
 function explanation(run, kind) {
   if (kind === "suspended") return "Its engine went away. It waits to be resumed, restarted or stopped.";
-  if (kind === "needs_approval") return ["Waits at ", h("span.path", run.approvals.join(", "))];
+  if (kind === "needs_approval") return where("Waits at ", run.approvals.join(", "));
   if (kind === "late")
     return `Still ${run.state.replace("_", " ")}, past the time by which it should have ended.`;
-  return [run.failure?.step && h("span.path", run.failure.step), h("span.excerpt", run.failure?.message)];
+  return [run.failure?.step && where("At ", run.failure.step), h("span.excerpt", run.failure?.message)];
 }
 
-function card({ run, kind, others }) {
+function card({ run, kind, others, overtaken }) {
   const ofKind = link("runs", "", { pipeline: run.pipeline, state: run.ended ? run.state : "live" });
   return h(
     `li.card.concern.${look(kind).tone}`,
@@ -47,6 +49,7 @@ function card({ run, kind, others }) {
       h("span.muted.when", fromNow(run.endTime ?? run.startTime ?? run.createTime)),
     ),
     h("div.details", explanation(run, kind)),
+    overtaken && h("p.recovered", mark("succeeded"), "A later run of this pipeline succeeded."),
     others > 0 && h("a.others", { href: ofKind }, `and ${count(others, "more run")} of this pipeline`),
   );
 }
@@ -66,11 +69,23 @@ export async function attention(signal) {
     if (groups.has(key)) groups.get(key).others += 1;
     else if (kind) groups.set(key, { run, kind, others: 0 });
   }
-  const concerns = [...groups.values()].sort((a, b) => URGENCY.indexOf(a.kind) - URGENCY.indexOf(b.kind));
+  const urgency = ({ kind, overtaken }) => (overtaken ? URGENCY.length : URGENCY.indexOf(kind));
+  const byUrgency = (a, b) => urgency(a) - urgency(b);
+  const concerns = [...groups.values()].sort(byUrgency);
+  // An old failure may have left a gap in the data, so it stays, but must not hide tonight's trouble.
+  const failures = concerns.filter(({ kind }) => kind === "failed" || kind === "rolled_back");
+  await Promise.all(
+    failures.slice(0, MAX_CARDS).map(async (failure) => {
+      const { items } = await runs({ pipeline: failure.run.pipeline, states: ["succeeded"] }, 1);
+      failure.overtaken = Date.parse(items[0]?.startTime) > Date.parse(failure.run.endTime);
+    }),
+  );
+  concerns.sort(byUrgency);
   const total = concerns.reduce((sum, { others }) => sum + 1 + others, 0);
   const [failed, ...others] = lists;
   const cutShort = (failed.more && isRecent(failed.items.at(-1))) || others.some(({ more }) => more);
-  const partial = cutShort && h("p.muted", "There are too many runs to look through: older ones may be missing.");
+  const partial =
+    cutShort && h("p.muted", "There are too many runs to look through: older ones may be missing.");
   if (!total)
     return { total, content: [h("p.card.calm", mark("succeeded"), "Nothing needs attention."), partial] };
   const rest = concerns.length - MAX_CARDS;

@@ -76,7 +76,7 @@ function actions({ name, state }, onStart) {
 function outlineRow({ path, kind, depth, description, settings }) {
   const row = h(
     "li",
-    h("span.name", path.split("/").at(-1)),
+    h("span.name", /(@[^/]+\/)?[^/]+$/.exec(path)[0]),
     h("span.kind", kind),
     settings.map((setting) => h("code", setting)),
     description && h("span.aside", description),

@@ -149,16 +149,12 @@ function summary(run, actions) {
   const other = (id) => id && h("a.mono", { href: link("schema", id) }, id);
   return [
     heading({
-      trail: [
-        ["Schema runs", link("schema")],
-        [run.sync, link("schema", "", { sync: run.sync })],
-      ],
+      trail: [["Schema runs", link("schema")], [run.sync, link("schema", "", { sync: run.sync })], [run.id]],
       title: `${words(run.type)} run of ${run.sync}`,
       beside: badge(run.status),
       actions,
     }),
     facts({
-      Run: h("span.mono", run.id),
       Updated: moment(run.updateTime),
       By: run.actor,
       Source: h("span.mono", run.source),

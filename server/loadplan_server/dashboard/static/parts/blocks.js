@@ -49,8 +49,12 @@ export function banner(state, title, body, actions) {
   return h(`section.banner.${look(state).tone}`, mark(state), text, h("div.actions", actions));
 }
 
+/** `trail` lists `[text, href]` for the pages above this one, and may end with the id of this one. */
 export function heading({ trail = [], title, beside, actions }) {
-  const crumbs = trail.map(([text, href]) => [h("a", { href }, text), h("span", "/")]);
+  const crumbs = trail.map(([text, href], at) => [
+    at > 0 && h("span", "/"),
+    h(href ? "a" : "span.mono", { href }, text),
+  ]);
   return h(
     "div.heading",
     h(

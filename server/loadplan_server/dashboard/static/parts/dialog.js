@@ -2,7 +2,10 @@
 
 import { call } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
+import { sleep } from "../lib/timing.js";
 import { button, problem, toast } from "./blocks.js";
+
+const TYPING_PAUSE_MS = 200;
 
 export function openDialog(title, content, ...buttons) {
   const dialog = h("dialog", { "aria-labelledby": "dialog-title", onclose: () => dialog.remove() });
@@ -24,7 +27,9 @@ export function checkbox(label, name, checked = false) {
 
 export function noteField(required = false) {
   const placeholder = "Kept in the history, with your name";
-  const input = h("input", { name: "note", required, placeholder, autocomplete: "off", autofocus: true });
+  // A phone's keyboard would cover the preview.
+  const autofocus = required || matchMedia("(pointer: fine)").matches;
+  const input = h("input", { name: "note", required, placeholder, autocomplete: "off", autofocus });
   if (required) input.pattern = ".*\\S.*";
   return field(required ? "Reason" : "Reason (optional)", input);
 }
@@ -64,12 +69,13 @@ export function command({ title, content, verb, danger, method, request, preview
   if (!preview) return;
 
   let previewing = new AbortController();
-  async function showPreview() {
+  async function showPreview(pauseMs) {
     previewing.abort();
     previewing = new AbortController();
     const { signal } = previewing;
     confirm.disabled = true;
     previewed.ariaBusy = "true";
+    await sleep(pauseMs, signal);
     try {
       fill(previewed, await preview({ ...request(form.elements), dryRun: true }, signal));
       confirm.disabled = signal.aborted;
@@ -78,8 +84,8 @@ export function command({ title, content, verb, danger, method, request, preview
     }
     if (!signal.aborted) previewed.ariaBusy = "false";
   }
-  form.addEventListener("input", (event) => event.target.name !== "note" && showPreview());
+  form.addEventListener("input", (event) => event.target.name !== "note" && showPreview(TYPING_PAUSE_MS));
   dialog.addEventListener("close", () => previewing.abort());
   fill(previewed, h("p.muted", "Working out what will happen…"));
-  showPreview();
+  showPreview(0);
 }

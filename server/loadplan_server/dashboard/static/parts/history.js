@@ -19,7 +19,10 @@ function subject(event, run) {
 }
 
 const details = (event) => [
-  h("span", [event.actor && `by ${event.actor}`, event.reason].filter(Boolean).join(", ")),
+  h(
+    "span",
+    [event.actor && `by ${event.actor}`, event.reason !== "error" && event.reason].filter(Boolean).join(", "),
+  ),
   event.note && h("q", event.note),
   event.error && h("span.excerpt", event.error),
 ];

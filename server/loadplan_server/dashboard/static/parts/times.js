@@ -16,7 +16,7 @@ export const at = (instant) => instant && time(instant, shortTime(instant));
 
 export const fromNow = (instant) => instant && time(instant, distance(instant), "distance");
 
-export const moment = (instant) => instant && [at(instant), " ", h("span.muted", fromNow(instant))];
+export const moment = (instant) => instant && [at(instant), " ", h("span.muted.relative", fromNow(instant))];
 
 /** How long a run or step took, or has taken so far. */
 export function took({ startTime, endTime }) {

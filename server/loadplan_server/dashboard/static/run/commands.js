@@ -115,8 +115,7 @@ export function resume(run) {
 
 export function skip(run, step) {
   const output = h("input.mono", { name: "output", autocomplete: "off", spellcheck: "false" });
-  const hint =
-    "For later steps that read it. Text, or JSON.";
+  const hint = "For later steps that read it. Text, or JSON.";
   runCommand(run, {
     title: ["Skip ", path(step.path)],
     content: [

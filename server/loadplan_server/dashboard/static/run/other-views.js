@@ -17,8 +17,8 @@ export function historyView(view, signal) {
   const { id } = view.run;
   const brief = place().query.has("brief");
   const filter = { run: id, machines: brief ? ["run"] : [] };
-  // The root step only repeats what the run says.
-  const keep = (event) => event.machine !== "step" || event.step;
+  // The root, and the groups that hold handler and undo steps, only repeat what their owners say.
+  const keep = (event) => event.machine !== "step" || !/^$|(^|\/)@[^/]*$/.test(event.step);
   const readEvents = eventList({ signal, refresh: view.refresh, filter, keep });
   const other = link("runs", id, { view: "history", brief: !brief && "on" });
   const switcher = () =>

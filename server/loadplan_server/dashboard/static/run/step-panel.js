@@ -6,22 +6,9 @@ import { link } from "../lib/links.js";
 import { codeBlock, empty, facts } from "../parts/blocks.js";
 import { badge } from "../parts/states.js";
 import { at, took } from "../parts/times.js";
+import { hasLog, isGroup } from "./kinds.js";
 import { logView } from "./log.js";
 import { stepButtons } from "./offers.js";
-
-/** The kinds of step that the engine carries out itself, and that so have no log. */
-const SILENT_KINDS = [
-  "serial",
-  "parallel",
-  "case",
-  "for_each",
-  "call",
-  "wait",
-  "approval",
-  "set",
-  "sleep",
-  "fail",
-];
 
 const REASONS = {
   error: "",
@@ -43,7 +30,7 @@ function summary(step) {
     Took: started && took(step),
     Attempt: step.attempt > 1 && step.attempt,
     Tries: step.tries > 1 && step.tries,
-    Holds: step.childCount > 0 && count(step.childCount, "step"),
+    Holds: isGroup(step) && count(step.childCount, "step"),
     "Child run": step.childRun && h("a.mono", { href: link("runs", step.childRun) }, step.childRun),
     Why: !step.waitingFor && (REASONS[step.reason] ?? words(step.reason)),
     "Waits for": step.waitingFor,
@@ -57,12 +44,12 @@ export function stepPanel(view, signal) {
   const [head, about, error, command, log] = ["div.panel-head", "div.stack", "div", "div", "div"].map(
     (slot) => h(slot),
   );
-  const element = h("section.card.panel", { "aria-label": "Chosen step" }, head, about, error, command, log);
+  const element = h("section.card.panel", { "aria-label": "Chosen step" }, head, about, error, log, command);
   let logged = { key: false, reader: new AbortController() };
 
   function showLog(step) {
-    const hasLog = step?.attempt > 0 && step.startTime && !SILENT_KINDS.includes(step.kind);
-    const key = hasLog && JSON.stringify([step.path, step.attempt, step.tries, step.startTime, step.endTime]);
+    const began = step?.attempt > 0 && step.startTime && hasLog(step);
+    const key = began && JSON.stringify([step.path, step.attempt, step.tries, step.startTime]);
     if (key === logged.key) return;
     logged.reader.abort();
     logged = { key, reader: new AbortController() };

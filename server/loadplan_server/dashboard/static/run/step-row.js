@@ -4,6 +4,7 @@ import { fill, h } from "../lib/dom.js";
 import { duration, number, words } from "../lib/format.js";
 import { icon } from "../parts/icons.js";
 import { look, mark } from "../parts/states.js";
+import { isGroup } from "./kinds.js";
 
 const UNDER_WAY = ["running", "waiting", "undoing"];
 
@@ -25,7 +26,7 @@ function timelineCell(step, times, span) {
   if (!times) return h("span.track");
   if (step.attempt < span.attempt) return h("span.track.muted", `from attempt ${step.attempt}`);
   const percent = (time) => Math.min(100, Math.max(0, (100 * (time - span.start)) / (span.end - span.start)));
-  const bar = h(`span.bar.${look(step.state).tone}${step.childCount ? ".group" : ""}`);
+  const bar = h(`span.bar.${look(step.state).tone}${isGroup(step) ? ".group" : ""}`);
   bar.style.left = `${percent(times.start)}%`;
   bar.style.width = `${percent(times.end) - percent(times.start)}%`;
   return h("span.track", bar);
@@ -40,14 +41,14 @@ function remark(step) {
 
 /** Draws a row into its element. In a flat list no step opens. */
 export function stepRow(element, { branch, index, step, open }, span, flat) {
-  const isGroup = step?.childCount > 0 && !flat;
+  const opens = step?.childCount > 0 && !flat;
   Object.assign(element, {
     className: "step",
     role: "treeitem",
     ariaLevel: branch.depth + 1,
     ariaSetSize: branch.total,
     ariaPosInSet: index + 1,
-    ariaExpanded: isGroup ? String(open) : null,
+    ariaExpanded: opens ? String(open) : null,
     title: step?.path ?? "",
   });
   element.dataset.state = step?.state ?? "unread";
@@ -61,7 +62,7 @@ export function stepRow(element, { branch, index, step, open }, span, flat) {
     element,
     h(
       "span.what",
-      h("span.twisty", isGroup && icon("chevron")),
+      h("span.twisty", opens && icon("chevron")),
       mark(step.state),
       h("span.name", branch.path ? step.path.slice(branch.path.length + 1) : step.path),
       h("span.kind", remark(step)),

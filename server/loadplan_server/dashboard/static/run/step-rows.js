@@ -4,6 +4,7 @@
 // work depends on what is on the screen and not on the size of the run.
 
 import { call, list } from "../lib/api.js";
+import { isGroup } from "./kinds.js";
 
 const WHOLE_RUN_STEPS = 300;
 const BLOCK_STEPS = 100;
@@ -94,7 +95,7 @@ export class StepRows {
   /** The paths of the tasks that are running. In a large run there is no telling, at any fair cost. */
   get running() {
     const steps = this.#large ? [] : [...this.#children.values()].flat();
-    const busy = (step) => !step.childCount && ["running", "undoing"].includes(step.state);
+    const busy = (step) => !isGroup(step) && ["running", "undoing"].includes(step.state);
     return steps.filter(busy).map((step) => step.path);
   }
 
@@ -168,10 +169,9 @@ export class StepRows {
 
   #place(branch, index, step) {
     branch.steps.set(index, step);
-    const isGroup = step.childCount > 0 && !this.states;
-    if (isGroup && !this.#isOpen.has(step.path))
-      this.#isOpen.set(step.path, this.#opensByItself(branch, step));
-    if (!isGroup || !this.#isOpen.get(step.path)) {
+    const opens = step.childCount > 0 && !this.states;
+    if (opens && !this.#isOpen.has(step.path)) this.#isOpen.set(step.path, this.#opensByItself(branch, step));
+    if (!opens || !this.#isOpen.get(step.path)) {
       branch.open.delete(index);
     } else if (branch.open.get(index)?.path === step.path) {
       branch.open.get(index).total = step.childCount;

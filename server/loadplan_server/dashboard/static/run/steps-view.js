@@ -3,6 +3,7 @@
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { place, setQuery } from "../lib/links.js";
+import { isGroup } from "./kinds.js";
 import { stepPanel } from "./step-panel.js";
 import { StepTree } from "./tree.js";
 
@@ -26,9 +27,13 @@ export function stepsView(view, signal) {
     shown = revealed = step.path;
     setQuery({ step: step.path });
     panel.show(step);
-    // On a narrow screen the panel is below the tree.
+    if (pointed) bringPanel(step);
+  }
+
+  /** On a narrow screen the panel is below the tree, and out of sight. */
+  function bringPanel(step) {
     const below = panel.element.offsetTop > tree.element.offsetTop;
-    if (pointed && below && !step.childCount) panel.element.scrollIntoView({ behavior: "smooth" });
+    if (below && !isGroup(step)) panel.element.scrollIntoView({ behavior: "smooth" });
   }
 
   async function update() {
@@ -38,7 +43,9 @@ export function stepsView(view, signal) {
     const notable = choice || run.failure?.step || run.approvals[0];
     // With nothing more notable, the panel follows a task that is running.
     const path = notable || (tree.running.includes(shown) ? shown : (tree.running[0] ?? shown));
-    const [step] = path ? (await call("RunService/ListSteps", { ...scope, paths: [path] }, signal)).steps : [];
+    const [step] = path
+      ? (await call("RunService/ListSteps", { ...scope, paths: [path] }, signal)).steps
+      : [];
     // The user may have chosen another meanwhile.
     const overtaken = chosen() !== choice;
     if (!overtaken) {
@@ -47,6 +54,7 @@ export function stepsView(view, signal) {
     }
     const reveal = !overtaken && path !== revealed && (Boolean(notable) || revealed === null);
     if (reveal) revealed = path;
+    if (reveal && choice && step) bringPanel(step);
     await tree.select(shown, reveal);
   }
 

@@ -38,7 +38,6 @@ function runFacts(view) {
   const { run } = view;
   const parent = link("runs", run.parentRun, { step: run.parentStep });
   return facts({
-    Run: h("span.mono", run.id),
     [run.startTime ? "Started" : "Asked for"]: moment(run.startTime ?? run.createTime),
     Took: took(run),
     "Scheduled for": at(run.scheduleTime),
@@ -85,6 +84,7 @@ export async function runSummary(view, signal) {
       trail: [
         ["Runs", link("runs")],
         [run.pipeline, link("runs", "", { pipeline: run.pipeline, children: run.parentRun && "on" })],
+        [run.id],
       ],
       title: run.pipeline,
       beside: h("div.badges", runBadges(run)),
