@@ -7,6 +7,7 @@ REFUSED = 3
 UNREACHABLE = 4
 BUG = 70
 
-# As a shell reports a death by SIGINT and by SIGPIPE.
+# As a shell reports a death by SIGINT, SIGPIPE and SIGTERM.
 INTERRUPTED = 130
 CLOSED_PIPE = 141
+TERMINATED = 143

@@ -1,7 +1,9 @@
 """The entry point: finds the command, and turns each kind of error into a message and an exit status."""
 
+import signal
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,7 +11,10 @@ from loadplan import errors
 from loadplan_cli import exits
 from loadplan_cli.output import Span, prepare_streams, tell
 
-# Each command's module and summary. They are here so that `--help` imports none of the modules.
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# Each command's module and summary. They are here so that help and completion import none of the modules.
 SECTIONS = {
     "Run and recover": {
         "run": ("attempts", "Run a pipeline file, or an applied pipeline"),
@@ -72,6 +77,13 @@ class LazyGroup(click.Group):
             raise click.NoSuchCommand(args[0], possibilities=COMMANDS, ctx=ctx)
         return super().resolve_command(ctx, args)
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = (name for name in COMMANDS if name.startswith(incomplete))
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name][1]) for name in names), *options]
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
         for title, section in SECTIONS.items():
@@ -93,6 +105,8 @@ def loadplan(server: str | None) -> None:
 
 def main() -> int:
     prepare_streams()
+    # By way of an exception, so that the cursor is given back and no half-written backup stays.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(exits.TERMINATED))
     try:
         status: int | None = loadplan.main(prog_name="loadplan", standalone_mode=False)
     except click.ClickException as error:

@@ -26,6 +26,7 @@ from loadplan_cli.screens.words import elapsed, moment, state_word
 MAX_STEPS_ON_TERMINAL = 200
 MAX_VARIABLES_SHOWN = 12
 DEFAULT_RUNS_LISTED = 20
+DEFAULT_RUNS_IN_JSON = 1000
 
 
 @click.command()
@@ -67,7 +68,7 @@ def watch(client: Client, run: str, as_json: bool) -> None:
 @click.option("--pipeline", default="", metavar="NAME", help="Only this pipeline's.")
 @click.option("--state", "states", multiple=True, metavar="STATE", help="Only those in this state.")
 @click.option("--parent", metavar="RUN", help="Only the children of this run.")
-@click.option("--limit", type=COUNT, metavar="N", help="At most so many. Default: 20, or all with --json.")
+@click.option("--limit", type=COUNT, metavar="N", help="At most so many. Default: 20, or 1,000 with --json.")
 @json_option
 @pass_client
 def runs(
@@ -79,8 +80,7 @@ def runs(
     as_json: bool,
 ) -> None:
     """List runs, newest first."""
-    if not as_json:
-        limit = limit or DEFAULT_RUNS_LISTED
+    limit = limit or (DEFAULT_RUNS_IN_JSON if as_json else DEFAULT_RUNS_LISTED)
     parent_id = client.get(parent).id if parent else ""
     found = client.runs(pipeline=pipeline, states=states, parent_run=parent_id, limit=limit)
     if as_json:
@@ -89,8 +89,8 @@ def runs(
         tell("No runs.")
     else:
         print_table(("RUN", "PIPELINE", "STATE", "ATTEMPT", "STARTED", "TOOK", "NOTE"), map(_row, found))
-        if len(found) == limit:
-            tell(Span(f"These are the newest {limit:,}; --limit shows more.", "dim"))
+    if len(found) == limit:
+        tell(Span(f"These are the newest {limit:,}; --limit shows more.", "dim"))
 
 
 def _facts(run: Run) -> list[Line]:

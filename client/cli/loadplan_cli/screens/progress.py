@@ -6,8 +6,7 @@ from datetime import datetime
 from loadplan import Client, Event, Run
 from loadplan_cli.output import Line, Span, one_line
 from loadplan_cli.screens.advice import decisions
-from loadplan_cli.screens.tree import STATE_WIDTH
-from loadplan_cli.screens.words import Commands, elapsed, moment, state_word
+from loadplan_cli.screens.words import Commands, elapsed, moment, state_column
 
 # The last screen tells of a run's end.
 _RUN_STATES_SHOWN = ("paused", "stopping", "rolling_back")
@@ -33,7 +32,7 @@ def progress_lines(client: Client, run: Run, after: int | None) -> Iterator[list
         lines: list[Line] = [
             [
                 Span(moment(time, "%H:%M:%S  "), "dim"),
-                state_word(event.state, STATE_WIDTH),
+                state_column(event.state),
                 one_line(name),
                 Span(f"  {took}" if took else "", "dim"),
                 f"  {one_line(remark)}" if remark else "",

@@ -6,16 +6,15 @@ It asks the engine only for as many steps as it has room for.
 from loadplan import Client, Run, Step
 from loadplan_cli.output import Line, Span, one_line
 from loadplan_cli.screens.tally import Tally
-from loadplan_cli.screens.words import BUSY_STATES, FAILED_STATES, counted, elapsed, state_word
+from loadplan_cli.screens.words import BUSY_STATES, FAILED_STATES, counted, elapsed, state_column, state_word
 
-STATE_WIDTH = len("undo_failed") + 1
 MAX_NAME_WIDTH = 44
 MAX_CHILD_RUNS_SHOWN = 8
 MIN_CHILD_RUN_ROWS = 3
 FAILED_STEPS_READ = 200
 MAX_UNCOUNTED_CHILDREN = 5
 
-Row = tuple[Span, str, str, Span]  # state, indented name, time, remark
+Row = tuple[str, str, str, Span]  # state, indented name, time, remark
 
 
 def headline(run: Run) -> Line:
@@ -46,9 +45,9 @@ class Tree:
         """At most `room` lines; with no room given, every step."""
         self._child_runs_left = MAX_CHILD_RUNS_SHOWN
         rows = self._rows(run, room, attempt, depth=0)
-        width = min(MAX_NAME_WIDTH, max((len(name) for state, name, _, _ in rows if state.text), default=0))
+        width = min(MAX_NAME_WIDTH, max((len(name) for state, name, _, _ in rows if state), default=0))
         return [
-            ["  ", state_word(state.text, STATE_WIDTH), *_cells(name, width, time, remark)]
+            ["  ", state_column(state), *_cells(name, width, time, remark)]
             for state, name, time, remark in rows
         ]
 
@@ -67,7 +66,7 @@ class Tree:
         note = "... and more steps"
         note += ", some running" if len(busy) > len(shown_busy) else ""
         note += ", some failed" if len(failed) > len(shown_failed) else ""
-        return [*rows, (Span(""), "  " * depth + note, "", Span(""))]
+        return [*rows, ("", "  " * depth + note, "", Span(""))]
 
     def _first(self, run: str, attempt: int, states: tuple[str, ...], limit: int) -> list[Step]:
         if not self._tally:
@@ -86,7 +85,7 @@ class Tree:
             level = depth + len(enclosing)
             name = "  " * level + one_line(path.removeprefix(enclosing[-1]) if enclosing else path)
             enclosing.append(f"{path}/")
-            rows.append((Span(step.state), name, _time(step), self._remark(run, step)))
+            rows.append((step.state, name, _time(step), self._remark(run, step)))
             has_room = self._child_runs_left and (spare is None or spare >= MIN_CHILD_RUN_ROWS)
             if step.child_run and has_room and step.state in BUSY_STATES + FAILED_STATES:
                 self._child_runs_left -= 1

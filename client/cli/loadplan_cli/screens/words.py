@@ -20,12 +20,13 @@ _STYLE_OF_STATES = {
 _STYLES = {state: style for style, states in _STYLE_OF_STATES.items() for state in states.split()}
 
 
-def state_style(state: str) -> str:
-    return _STYLES.get(state, "dim")
+def state_word(state: str) -> Span:
+    return Span(state, _STYLES.get(state, "dim"))
 
 
-def state_word(state: str, width: int = 0) -> Span:
-    return Span(state.ljust(width), state_style(state))
+def state_column(state: str) -> Span:
+    """Wide enough for any step's state."""
+    return state_word(state)._replace(text=f"{state:<11} ")
 
 
 def elapsed(start: datetime | None, end: datetime | None) -> str:
