@@ -123,10 +123,11 @@ def test_a_decimal_stays_a_number_in_sqlite_where_that_is_exact(copy, postgres_u
     assert query("sqlite:///db", "select a, a < 10, b from t") == [(9.5, 1, WIDE)]
 
 
-def test_a_decimal_that_an_existing_sqlite_column_would_round_is_refused(copy, postgres_url):
+def test_a_decimal_that_an_existing_sqlite_column_would_round_is_refused(copy, database_url, postgres_url):
+    copy(postgres_url, database_url, query=f"select {WIDE} a", into="s")
     query("sqlite:///db", "create table t(a numeric)")
     with pytest.raises(TaskError, match=r"row 1 .*'a'.*lose digits.*DECIMAL_TEXT"):
-        copy(postgres_url, "sqlite:///db", query=f"select {WIDE} a")
+        copy(database_url, "sqlite:///db", table="s")
 
 
 def test_append_adds_and_replace_replaces(copy, database_url):

@@ -45,6 +45,8 @@ class QuerySource(ExitStack):
         return survey.columns()
 
     def names(self, target: list[Column]) -> list[str]:
+        # Digits that SQLite holds as text must be checked on their way into a column of doubles.
+        self.native &= not any(each.beyond_double for each in self._rows.columns)
         return [each.name for each in self._rows.columns]
 
     def batches(self, columns: list[Column]) -> Batches:

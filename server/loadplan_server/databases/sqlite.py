@@ -169,7 +169,7 @@ class Sqlite(Database):
         return _TYPES.get(column.kind, column.kind.upper())
 
     def _converter(self, column: Column) -> Converter | None:
-        if column.kind == "text" or _EXACT_DECIMAL in (column.declared or "").upper():
+        if column.kind == "text" or column.beyond_double:
             return _as_text
         if column.kind in ("decimal", "bigint"):
             return partial(_as_number, column.scale)
@@ -183,7 +183,8 @@ def _column(name: str, declared: str) -> Column:
     scale = int(simple[2] or 0) if simple and size and kind == "decimal" else None
     if declared.upper() == "ANY":  # outside a STRICT table this would turn '007' into 7
         declared = ""
-    return Column(name, kind, size, scale, declared if simple else None, loose=True)
+    is_exact = _EXACT_DECIMAL in declared.upper()
+    return Column(name, kind, size, scale, declared if simple else None, loose=True, beyond_double=is_exact)
 
 
 def _as_stored(value: Any) -> Any:
