@@ -11,7 +11,6 @@ from loadplan_machines.core import pipelines
 from loadplan_machines.core.core import Core
 from loadplan_machines.errors import Invalid, WrongState
 from loadplan_machines.language.definition import Schedule
-from loadplan_machines.language.outline import outline
 from loadplan_machines.language.values import parse_moment
 from loadplan_machines.tables.pipeline import PIPELINE
 from loadplan_machines.tables.run import RUN
@@ -99,6 +98,8 @@ class PipelineService:
         return pb.ValidatePipelinesResponse(names=[document.pipeline.name for document in documents])
 
     async def GetPipeline(self, request: pb.GetPipelineRequest, _caller: Caller) -> pb.GetPipelineResponse:
+        from loadplan_machines.language.outline import outline  # It brings YAML and pydantic with it.
+
         catalog, name = self._engine.core.catalog, request.name
         # The token names the version too, so that an apply between two pages cannot mix two.
         number, steps_sent, text_sent, *_ = *numbers_in(request.page_token), 0, 0, 0

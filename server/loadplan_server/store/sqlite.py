@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,10 @@ APPLICATION_ID = int.from_bytes(b"LdPl")
 # Checking every page takes about 2 ms a megabyte, which a large store cannot spend at each start. Damage in
 # one of those shows when the page is read.
 CHECK_PAGES_UP_TO_BYTES = 16 * 2**20
+
+# SQLite starts its WAL again after 1,000 pages. An engine that makes only a few commits leaves it small.
+LOG_BYTES = 1050 * 4120
+GROW_LOG_AT_COMMIT = 16
 
 
 def open_read_only(path: Path) -> sqlite3.Connection:
@@ -53,6 +57,7 @@ class SqliteStore(Store):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
+        self._commits = 0
         is_new = not path.exists() or check(path, every_page=path.stat().st_size <= CHECK_PAGES_UP_TO_BYTES)
         if is_new:
             path.touch(0o600)
@@ -84,6 +89,9 @@ class SqliteStore(Store):
 
     def _write(self, statements: Sequence[Statement]) -> None:
         db = self._db
+        self._commits += 1
+        if self._commits == GROW_LOG_AT_COMMIT:
+            self._grow_log()
         try:
             if len(statements) == 1 and len(statements[0][1]) == 1:
                 db.execute(statements[0][0], statements[0][1][0])
@@ -94,6 +102,16 @@ class SqliteStore(Store):
                     db.executemany(statement, rows)
         except sqlite3.DatabaseError as error:
             raise ArchiveError(f"cannot write to the store {self.path}: {error}") from None
+
+    def _grow_log(self) -> None:
+        """Write the WAL out to its working size, as a sync that extends a file takes twice as long.
+
+        SQLite keeps its locks on the other two files, and reads no further than the last valid frame.
+        """
+        with suppress(OSError), open(f"{self.path}-wal", "r+b") as log:
+            log.write(bytes(max(LOG_BYTES - log.seek(0, os.SEEK_END), 0)))
+            log.flush()
+            os.fsync(log.fileno())
 
     def close(self) -> None:
         self._db.close()
