@@ -8,7 +8,7 @@ from typing import Any
 
 from loadplan_machines.errors import suggestion
 from loadplan_machines.language.values import to_json
-from loadplan_server.tasks.task import Task, TaskError
+from loadplan_server.tasks.task import Aborted, Task, TaskError
 
 
 def _find(task: Task, target: str) -> Any:
@@ -30,6 +30,8 @@ def _find(task: Task, target: str) -> Any:
 
 def run(task: Task) -> Any:
     target = task.args["python"]
+    if "{{" in target:
+        target = task.render_text(target)
     arguments = task.render(task.args["with"]) if task.args.get("with") else {}
     function = _find(task, target)
     task.launch(
@@ -41,8 +43,12 @@ def run(task: Task) -> Any:
             import asyncio
 
             result = asyncio.run(result)
-        return list(result) if isinstance(result, GeneratorType) else result  # Else its body would never run.
+        if isinstance(result, GeneratorType):
+            result = list(result)  # Else its body would never run.
     except SystemExit as ending:
         if ending.code:
             raise TaskError(f"it called sys.exit({ending.code!r})") from None
-        return None
+        result = None
+    if task.host.aborted:
+        raise Aborted  # It caught the abort, and may have returned half-way.
+    return result

@@ -12,6 +12,7 @@ from loadplan_machines.errors import Invalid
 from loadplan_machines.language.shell import render_shell
 from loadplan_machines.language.values import from_json
 from loadplan_server.tasks.task import MAX_OUTPUT_BYTES, Task, TaskError, too_large
+from loadplan_server.workers.sessions import signal_name
 from loadplan_server.workers.wire import GRACE_S
 
 STDOUT, STDERR = 1, 2
@@ -31,6 +32,7 @@ class _Bash:
         self.stdout = bytearray()
         self.stderr_tail = b""
         self._kill_at = 0.0
+        self.was_aborted = False  # before bash itself had ended
         (script_out, self._script), (stdout, stdout_in), (stderr, stderr_in) = os.pipe(), os.pipe(), os.pipe()
         self._streams = {stdout: STDOUT, stderr: STDERR}
         actions = [(stdout_in, STDOUT), (stderr_in, STDERR), (script_out, SCRIPT)]
@@ -95,11 +97,11 @@ class _Bash:
                 for descriptor, _ in ready:
                     self._feed(poll) if descriptor == self._script else self._read(poll, descriptor)
                 if status is None and self._streams and (ended := os.waitpid(self._pid, os.WNOHANG))[0]:
-                    status = ended[1]
+                    status, self.was_aborted = ended[1], self._task.host.aborted
                 elif status is not None and self._end_leftovers() and not ready:
                     break  # Only a daemon, which has left the group, can still hold the pipes.
             if status is None:
-                status = os.waitpid(self._pid, 0)[1]
+                status, self.was_aborted = os.waitpid(self._pid, 0)[1], self._task.host.aborted
             while not self._end_leftovers():
                 time.sleep(_LOOK_MS / 1000)
         finally:
@@ -151,8 +153,8 @@ def run(task: Task) -> Any:
         if task.host.aborted:
             bash.terminate()
         status = bash.wait()
-    if status or task.host.aborted:
-        how = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
+    if status or bash.was_aborted:
+        how = f"killed by {signal_name(-status)}" if status < 0 else f"exit status {status}"
         said = (
             bash.stderr_tail.decode(errors="replace").replace(f"/dev/fd/{SCRIPT}: ", "").strip().splitlines()
         )

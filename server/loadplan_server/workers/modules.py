@@ -5,6 +5,9 @@ import os
 import site
 import sys
 from contextlib import suppress
+from importlib import machinery
+from types import CodeType
+from typing import Any
 
 _INSTALLED = (os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages())
 
@@ -16,17 +19,45 @@ def _stamp(file: str) -> tuple[int, ...]:
     return ()
 
 
+class _Loader(machinery.SourceFileLoader):
+    # Taken before the source is read, since it may be edited while its first task still runs.
+    stamp: tuple[int, ...] = ()
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        self.stamp = _stamp(self.path)
+        return super().get_code(fullname)
+
+    def path_stats(self, path: str) -> dict[str, Any]:
+        # A .pyc is trusted by its source's size and whole second, which a quick edit keeps.
+        return {**super().path_stats(path), "mtime": hash(_stamp(path)) & 0xFFFFFFFF}
+
+
+def _find_in(folder: str) -> machinery.FileFinder:
+    if folder.startswith(_INSTALLED) or not os.path.isdir(folder):
+        raise ImportError("left to the usual finders")
+    return machinery.FileFinder(
+        folder,
+        (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+        (_Loader, machinery.SOURCE_SUFFIXES),
+        (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+    )
+
+
 class UserModules:
     """The modules that tasks import from outside the installation, which users edit between attempts."""
 
     def __init__(self, base_path: list[str]) -> None:
         self._base_path = base_path
-        self._search_path: list[str] = []
+        self._search_path: list[str] | None = None
         self._generation = 0
         self._known = set(sys.modules)
         self._stamps: dict[str, tuple[str, tuple[int, ...]]] = {}
-        # A .pyc is trusted by its source's size and whole second, which a quick edit keeps.
         sys.dont_write_bytecode = True
+        sys.path_hooks.insert(0, _find_in)
+
+    def forget(self) -> None:
+        """Have them imported again: they may have read an environment, or written one, that is gone."""
+        self._search_path = None
 
     def prepare(self, search_path: list[str], generation: int) -> None:
         is_stale = search_path != self._search_path
@@ -51,5 +82,5 @@ class UserModules:
             is_ours = name.partition(".")[0] in ("loadplan_server", "loadplan_machines")
             # An extension cannot be loaded twice.
             if isinstance(file, str) and not (is_ours or file.startswith(_INSTALLED) or file.endswith(".so")):
-                self._stamps[name] = file, _stamp(file)
+                self._stamps[name] = file, getattr(attributes.get("__loader__"), "stamp", _stamp(file))
         self._known = set(sys.modules)

@@ -246,7 +246,7 @@ class WorkerPool:
                 [sys.executable, "-P", "-m", sessions.NURSERY, str(theirs.fileno()), *self._arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env=environment,
+                env=environment | {sessions.MARK: str(self._pids.resolve())},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
@@ -328,7 +328,7 @@ class WorkerPool:
         if not worker.try_id:
             return
         how = (
-            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+            f"was killed by {sessions.signal_name(-status)}" if status < 0 else f"exited with status {status}"
         )
         lost = Outcome("aborted") if worker.kill_timer else Outcome("interrupted", error=f"its worker {how}")
         self._on_outcome(self._release(worker), worker.outcome or lost)

@@ -13,8 +13,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-TRY_VARIABLE = "LOADPLAN_TRY_ID"
-# The module that every worker's command line names.
+# In the environment of a pool's workers and of their tasks' processes: the folder of its files.
+MARK = "LOADPLAN_WORKERS"
 NURSERY = "loadplan_server.workers.nursery"
 _POLL_S = 0.005
 
@@ -68,13 +68,16 @@ def end(sessions: Collection[int], grace_s: float = 0, *, but: int = 0) -> None:
         time.sleep(_POLL_S)
 
 
-def _is_ours(pid: int) -> bool:
+def signal_name(number: int) -> str:
+    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+
+
+def _is_ours(pid: int, folder: Path) -> bool:
+    mark = f"{MARK}={folder.resolve()}"
     if sys.platform != "linux":
-        described = _ps("-Eww", "-o", "command=", "-p", str(pid))
-        return NURSERY in described or f"{TRY_VARIABLE}=" in described
+        return f"{mark} " in _ps("-Eww", "-o", "command=", "-p", str(pid)).replace("\n", " ")
     with suppress(OSError):
-        is_worker = NURSERY.encode() in Path(f"/proc/{pid}/cmdline").read_bytes()
-        return is_worker or f"{TRY_VARIABLE}=".encode() in Path(f"/proc/{pid}/environ").read_bytes()
+        return os.fsencode(mark) in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
     return False
 
 
@@ -84,6 +87,6 @@ def end_leftovers(folder: Path) -> None:
     if not files:
         return
     recorded = {int(file.name) for file in files} - {os.getsid(0)}
-    end({session for pid, _, session in _living() if session in recorded and _is_ours(pid)})
+    end({session for pid, _, session in _living() if session in recorded and _is_ours(pid, folder)})
     for file in files:
         file.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ nothing and is not aborted never wakes it.
 """
 
 import ctypes
+import io
 import os
 import select
 import signal
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from loadplan_machines.errors import Refusal
+from loadplan_machines.language.masking import mask_urls
 from loadplan_machines.language.values import pack, plain
 from loadplan_server.tasks import registry
 from loadplan_server.tasks.task import MAX_OUTPUT_BYTES, Aborted, Task, TaskError, too_large
@@ -48,6 +50,20 @@ def _has_children() -> bool:
     return True
 
 
+class _Printer(io.FileIO):
+    """Logs what Python prints before `print` returns, so that a crash just after it loses nothing."""
+
+    def __init__(self, descriptor: int, after_write: Callable[[], None]) -> None:
+        super().__init__(descriptor, "w", closefd=False)
+        self._after_write, self._pid = after_write, os.getpid()
+
+    def write(self, data: Any) -> int:
+        written = super().write(data)
+        if os.getpid() == self._pid:
+            self._after_write()
+        return written
+
+
 class Worker:
     def __init__(
         self, jobs: socket.socket, aborts: socket.socket, home: Path, logs: Path, lease: Lease | None
@@ -57,6 +73,9 @@ class Worker:
         self._modules = UserModules([part for part in sys.path if part not in _python_path(os.environ)])
         self._python_path: list[str] = []
         self._environment: dict[bytes, bytes] = {}
+        self._adopted: list[tuple[bytes, bytes]] | None = None
+        self._mark = os.environb[sessions.MARK.encode()]
+        self._umask = os.umask(0o077)
         self._task: Task | None = None
         self._log: LogFile | None = None
         self._log_lock = threading.RLock()
@@ -76,29 +95,33 @@ class Worker:
         os.set_blocking(self._printed, False)
         for number, name in ((1, "stdout"), (2, "stderr")):
             os.dup2(self._printer, number)
-            stream = open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
-            setattr(sys, name, stream)
+            buffer = io.BufferedWriter(_Printer(number, self._copy_printed))
+            setattr(sys, name, io.TextIOWrapper(buffer, "utf-8", "backslashreplace", line_buffering=True))
+        self._streams = sys.stdout, sys.stderr
         signal.signal(signal.SIGTERM, self._interrupt)
         threading.Thread(target=self._listen, daemon=True).start()
         with suppress(ConnectionError):
             while isinstance(assignment := wire.receive(self._jobs), wire.Assignment):
-                if assignment.environment is not None:
+                if assignment.environment is not None and assignment.environment != self._adopted:
                     self._adopt(assignment.environment)
                 self._jobs.sendall(wire.frame(self._perform(assignment.job)))
 
     # One task
 
     def _adopt(self, environment: list[tuple[bytes, bytes]]) -> None:
+        self._adopted = environment
         self.secrets = Secrets(
             {os.fsdecode(name): os.fsdecode(value) for name, value in environment}, self._home
         )
         self._environment = {name: value for name, value in environment if not is_secret(os.fsdecode(name))}
+        self._environment[sessions.MARK.encode()] = self._mark
         self._restore_environment()
         self._python_path = _python_path(os.environ)
 
     def _restore_environment(self) -> None:
         os.environb.clear()
         os.environb.update(self._environment)
+        self._modules.forget()
 
     def _enter(self, job: Job) -> None:
         if os.environb._data != self._environment:  # type: ignore[attr-defined]  # 30 times as fast as by keys
@@ -110,6 +133,7 @@ class Worker:
             (b"LOADPLAN_ATTEMPT", str(job.attempt)),
         ):
             os.environb[name] = self._environment[name] = value.encode()
+        os.umask(self._umask)
         try:
             os.chdir(job.workdir)
         except OSError as error:
@@ -132,11 +156,18 @@ class Worker:
             os._exit(0)
         self._modules.note_imports()
         ended.launched = task.launched
-        ended.spent = self.spent = self.spent or _has_children()
+        ended.spent = self.spent = self.spent or _has_children() or self._is_spoilt()
         if ended.spent:
             sessions.end([self._pid], wire.GRACE_S, but=self._pid)
         self._close_log()
         return ended
+
+    def _is_spoilt(self) -> bool:
+        """Whether the task left a thread running, or broke the streams, which the next task must not meet."""
+        streams = sys.stdout, sys.stderr
+        return (
+            threading.active_count() > 2 or streams != self._streams or streams[0].closed or streams[1].closed
+        )
 
     def _output_of(self, task: Task) -> bytes:
         self._enter(task.job)
@@ -157,11 +188,13 @@ class Worker:
 
     def _failure(self, task: Task, error: BaseException) -> wire.Ended:
         mask = task.secrets.mask()
-        command = mask.text(task.command if isinstance(task.command, str) else task.command())[
-            :MAX_SHOWN_CHARS
-        ]
-        # Threads or a half-done import may be left, which must not meet the next task or a retry.
-        self.spent |= threading.active_count() > 2 or (self.aborted and task.job.kind == "python")
+
+        def shown(text: str) -> str:
+            return mask_urls(mask.text(text)[: 4 * MAX_SHOWN_CHARS])[:MAX_SHOWN_CHARS]
+
+        command = shown(task.command if isinstance(task.command, str) else task.command())
+        # A half-done import may be left, which must not meet the next task or a retry.
+        self.spent |= self.aborted and task.job.kind == "python"
         if self.aborted:
             return wire.Ended("aborted", command=command)
         if isinstance(error, TaskError | Refusal):
@@ -177,7 +210,7 @@ class Worker:
                 frames = frames.tb_next
             self._copy_printed()
             self.log(_PRINTED, encode("".join(traceback.format_exception(type(error), error, frames))))
-        return wire.Ended("failed", error=mask.text(message)[:MAX_SHOWN_CHARS], command=command)
+        return wire.Ended("failed", error=shown(message), command=command)
 
     # The log
 
