@@ -36,13 +36,9 @@ def plugin_kinds() -> Collection[str]:
 @cache
 def find(kind: str) -> Callable[["Task"], Any]:
     """Import a kind's function. No package can replace a built-in kind."""
-    run: Callable[[Task], Any]
-    if kind in BUILT_IN:
-        run = resolve_name(BUILT_IN[kind])
-    elif kind in plugin_kinds():
-        run = _plugins()[kind].load()
-    else:
+    if kind not in BUILT_IN and kind not in plugin_kinds():
         raise NotFound(f"no installed package provides the task kind '{kind}'")
+    run: Callable[[Task], Any] = resolve_name(BUILT_IN[kind]) if kind in BUILT_IN else _plugins()[kind].load()
     return run
 
 

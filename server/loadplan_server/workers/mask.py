@@ -49,7 +49,7 @@ class Mask:
     def split(self, data: bytes, *, last: bool) -> tuple[bytes, bytes]:
         """The masked part that is safe to show, and the raw rest, which may be the start of a secret."""
         cut = len(data) if last else self._unfinished_at(data)
-        parts = []
+        parts: list[bytes] = []
         shown = 0
         if present := [spelling for spelling in self._spellings if spelling in data]:
             longest_first = b"|".join(map(re.escape, sorted(present, key=len, reverse=True)))
