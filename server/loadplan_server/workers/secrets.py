@@ -19,7 +19,7 @@ def is_secret(variable: str) -> bool:
 
 
 class Secrets:
-    """The secrets of one environment and one home. Files are read at each use, so that they can be rotated."""
+    """The secrets of one environment and one home. Files are read at each use, so they can be rotated."""
 
     def __init__(self, environment: Mapping[str, str], home: Path) -> None:
         self.variables = {name: value for name, value in environment.items() if is_secret(name)}
