@@ -1,1 +1,1 @@
-pytest_plugins = ["tests.support.databases", "tests.support.project"]
+pytest_plugins = ["tests.support.project", "tests.support.databases"]
