@@ -100,7 +100,7 @@ async def _lead(
         await asyncio.wait([keeping, stopping], return_when=asyncio.FIRST_COMPLETED)
         if keeping.done():
             keeping.result()
-            raise Unavailable("another server has taken over")
+            raise Unavailable("its term has ended")
 
 
 @asynccontextmanager

@@ -6,11 +6,12 @@ import signal
 from decimal import Decimal
 
 import pytest
+import trustme
 
 from loadplan.errors import InvalidInput
 from loadplan_server.remote.offers import RESEND_S
 from tests.scale.cluster import FIRST_TRY_HANGS, UNTIL_GO, Cluster
-from tests.support.brokers import PASSWORD, RabbitServer, RedisServer
+from tests.support.brokers import PASSWORD, RabbitServer, RedisServer, free_port
 from tests.support.project import Project, is_alive, until
 
 SECRET = "only-the-worker-knows-this"
@@ -54,7 +55,7 @@ def test_values_keep_their_types_and_may_be_large(two):
     (two.red.workdir / "jobs.py").write_text(code + "def size(text): return len(text)\n")
     run = two.start(
         {"name": "make", "python": "jobs:make", "output": "made"},
-        {"name": "size", "python": "jobs:size", "args": {"text": "{{ vars.made.text }}"}, "output": "size"},
+        {"name": "size", "python": "jobs:size", "with": {"text": "{{ vars.made.text }}"}, "output": "size"},
         defaults={"queue": "red"},
     )
     found = two.wait(run).vars
@@ -195,6 +196,36 @@ def test_without_a_broker_a_queue_is_refused_and_a_waiting_task_fails(cluster):
     assert "no broker" in cluster.wait(run).failure.message
     with pytest.raises(InvalidInput, match="--broker"):
         cluster.start(NOTE_RUN)
+
+
+def test_a_brokers_certificate_is_checked(tmp_path, monkeypatch):
+    redis, authority, port = RedisServer(), trustme.CA(), free_port()
+    from loadplan_server.remote.broker import Publisher
+
+    pem = tmp_path / "redis.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    redis.options = [
+        "--tls-port",
+        port,
+        "--tls-cert-file",
+        pem,
+        "--tls-key-file",
+        pem,
+        "--tls-auth-clients",
+        "no",
+    ]
+
+    def count_at(host):
+        return Publisher(f"rediss://:{PASSWORD}@{host}:{port}/0").count_waiting("q")
+
+    with redis:
+        with pytest.raises(Exception, match="certificate verify failed"):
+            count_at("127.0.0.1")
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert count_at("127.0.0.1") == 0
+        with pytest.raises(Exception, match="mismatch"):
+            count_at("localhost")
 
 
 def test_rabbitmq_delivers_tasks_too(bare_cluster):

@@ -1,7 +1,9 @@
 """Two servers on one PostgreSQL, and what happens when the leader or the database goes away."""
 
 import os
+import shutil
 import signal
+import subprocess
 import threading
 import time
 import urllib.error
@@ -13,7 +15,7 @@ from itertools import count, takewhile
 import pytest
 
 from loadplan import Client
-from loadplan.errors import Unreachable
+from loadplan.errors import OutOfRange, Unreachable
 from tests.scale.cluster import FIRST_TRY_HANGS, UNTIL_GO
 from tests.support.databases import PASSWORD, PostgresServer, query
 from tests.support.project import is_alive, until
@@ -181,3 +183,42 @@ def test_a_database_that_hangs_holds_no_caller_for_long_and_ends_tasks_with_the_
                 os.kill(pid, signal.SIGCONT)
     assert (cluster.wait(run).state, cluster.lines("overlap")) == ("succeeded", [])
     until(server.is_serving)
+
+
+GATED = [{"name": "gate", "approval": "Go on?"}, note("after")]
+
+
+def test_a_dump_that_is_restored_continues_no_run_by_itself(bare_cluster, postgres_server):
+    cluster, (old, new) = bare_cluster, (postgres_server.create_database() for _ in range(2))
+    server = cluster.serve("--store", old)
+    run = cluster.start(*GATED)
+    event = next(cluster.client.watch(run))
+    server.end(signal.SIGTERM)
+    dump = subprocess.check_output(["pg_dump", "--schema", "loadplan_store", old])
+    subprocess.run(["psql", "--quiet", new], input=dump, check=True)
+    server = cluster.serve("--store", new)
+    assert cluster.client.get(run).state == "suspended"
+    with pytest.raises(OutOfRange):
+        next(cluster.client.events(after=event.seq, history=event.history))
+    cluster.client.resume(run)
+    server.end(signal.SIGTERM)
+    server.start().ready()
+    assert cluster.client.get(run).state == "running"
+
+
+def test_a_leader_whose_database_comes_back_without_its_last_commits_repeats_nothing(bare_cluster, database):
+    cluster, data, replica = bare_cluster, database.folder / "data", database.folder / "replica"
+    server = cluster.serve("--store", database.url(), "--lease", "30s")
+    run = cluster.start(*GATED)
+    until(lambda: cluster.client.get(run).approvals)
+    database.stop()
+    subprocess.run(["cp", "-Rp", data, replica], check=True)
+    database.start()
+    cluster.client.approve(run, "gate")
+    cluster.wait(run)
+    database.stop()
+    shutil.rmtree(data)
+    replica.rename(data)
+    database.start()
+    server.until_it_says("has lost commits")
+    assert (cluster.client.get(run).state, cluster.lines()) == ("suspended", ["after on server-1"])

@@ -78,6 +78,8 @@ class Broker:
 class RedisServer(Broker):
     """It saves nothing, so a restart loses every message."""
 
+    options = ()
+
     @property
     def url(self):
         return f"redis://:{PASSWORD}@{self.host}:{self.port}/0"
@@ -91,17 +93,8 @@ class RedisServer(Broker):
         return shutil.which("redis-server")
 
     def _command(self):
-        return [
-            self.program,
-            "--bind",
-            self.host,
-            "--port",
-            self.port,
-            "--requirepass",
-            PASSWORD,
-            "--save",
-            "",
-        ]
+        where = ["--bind", self.host, "--port", self.port]
+        return [self.program, *where, "--requirepass", PASSWORD, "--save", "", *self.options]
 
 
 class RabbitServer(Broker):
@@ -127,7 +120,7 @@ class RabbitServer(Broker):
             "HOME": str(self.folder),
             "ERL_EPMD_ADDRESS": "127.0.0.1",
             "ERL_EPMD_PORT": str(free_port()),
-            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-start_epmd false",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-start_epmd false +S 1",
             "RABBITMQ_CONF_ENV_FILE": str(self.folder / "none"),
             "RABBITMQ_CONFIG_FILE": str(self.folder / "rabbitmq.conf"),
             "RABBITMQ_ENABLED_PLUGINS_FILE": str(self.folder / "plugins"),

@@ -74,7 +74,7 @@ class Engine:
             shares_store=bool(fence),
         )
         self._performer = LocalPerformer(
-            home, logs, lambda *outcome: self._writer.finish(*outcome), self.answer, fence and fence.path
+            home, logs, lambda *outcome: self._writer.finish(*outcome), self.answer, fence
         )
         self._writer: Writer = Writer(store, settings, self._performer)
         self._claims = store.records(CLAIM_KIND)

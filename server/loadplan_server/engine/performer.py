@@ -1,7 +1,9 @@
 """Carrying out the core's effects in worker processes."""
 
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from loadplan_machines.core.tasks import Abort, Effect, Offer, Start
 from loadplan_machines.core.tree import Run
@@ -9,6 +11,9 @@ from loadplan_machines.language.values import pack
 from loadplan_machines.outcome import Outcome
 from loadplan_server.workers.job import Job
 from loadplan_server.workers.pool import KILL_AFTER_S, WorkerPool
+
+if TYPE_CHECKING:
+    from loadplan_server.remote.fence import Fence
 
 # Long enough for a task that ignores SIGTERM to be killed.
 KILL_S = KILL_AFTER_S + 1.5
@@ -46,10 +51,11 @@ class LocalPerformer:
         logs: Path,
         on_outcome: Callable[[str, Outcome], None],
         on_ask: Callable[[str, str, bytes], Awaitable[bytes]],
-        fence: Path | None,
+        fence: "Fence | None",
     ) -> None:
         self.tries: set[str] = set()
-        self.pool = WorkerPool(home, logs, self._finish, on_ask, lease=fence)
+        self.pool = WorkerPool(home, logs, self._finish, on_ask, lease=fence.path if fence else None)
+        self._fence = fence
         self.perform_elsewhere: Callable[[Offer | Abort], None] = lambda _effect: None
         self._on_outcome = on_outcome
 
@@ -69,4 +75,7 @@ class LocalPerformer:
 
     def _finish(self, try_id: str, outcome: Outcome) -> None:
         self.tries.discard(try_id)
+        if outcome.status == "interrupted" and self._fence and self._fence.until < time.monotonic():
+            error = "the server was without its store for the whole lease, so it ended the task"
+            outcome = outcome._replace(error=f"{error}; its outcome is unknown")
         self._on_outcome(try_id, outcome)

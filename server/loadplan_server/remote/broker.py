@@ -1,19 +1,33 @@
 """Celery, as both sides set it up. A message holds a try's id and nothing else."""
 
+import socket
+import ssl
 from typing import Any
+from urllib.parse import urlsplit
 
 from celery import Celery
 
 TASK_NAME = "loadplan.try"
 PATIENCE_S = 5
+# Without these, a worker could wait for ever on a Redis that has vanished. AMQP has heartbeats.
+_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 def celery_app(url: str) -> Any:
     app = Celery("loadplan", set_as_current=False, fixups=[])
+    parts = urlsplit(url)
+    # By default, Kombu accepts any certificate from Redis, and one for any host from RabbitMQ.
+    verified = {
+        "rediss": {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True},
+        "amqps": {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": parts.hostname},
+    }
+    keepalive = {getattr(socket, name): value for name, value in _KEEPALIVE.items() if hasattr(socket, name)}
     app.conf.update(
         # These two come before $CELERY_BROKER_URL, which may be set for another program.
         broker_read_url=url,
         broker_write_url=url,
+        broker_use_ssl=verified.get(parts.scheme, False),
+        broker_transport_options={"socket_keepalive": True, "socket_keepalive_options": keepalive},
         accept_content=["json"],
         task_ignore_result=True,
         # The engine sends a lost message again, so the broker never has to.

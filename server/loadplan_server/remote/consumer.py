@@ -30,6 +30,7 @@ class Consumer:
                 asyncio.run_coroutine_threadsafe(perform(str(try_id)), loop).result()
 
         app = celery_app(broker_url)
+        app.set_default()  # The pool's threads look the task up there.
         app.task(name=TASK_NAME, shared=False)(deliver)
         self._worker = app.WorkController(
             hostname=f"loadplan@{name}",

@@ -33,21 +33,21 @@ class Elsewhere:
         longest_s = max(float(store.record(*_LONGEST_LEASE) or 0), own_s)
         store.put(*_LONGEST_LEASE, str(longest_s).encode())
         writer.open()
-        if not writer.trouble:
-            self.leases.inherit(claims, own_tries, longest_s)
-            if longest_s > own_s and not self.leases.count:
-                with suppress(ArchiveError):
-                    store.put(*_LONGEST_LEASE, str(own_s).encode())
-            return
+        is_due = True
 
-        def inherit_once(_commit: Commit) -> None:
+        def inherit_once(_commit: Commit | None = None) -> None:
             nonlocal is_due
             if is_due:
                 is_due = False
                 self.leases.inherit(claims, own_tries, longest_s)
 
-        is_due = True
-        writer.listeners.append(inherit_once)
+        if writer.trouble:
+            writer.listeners.append(inherit_once)
+            return
+        inherit_once()
+        if longest_s > own_s and not self.leases.count:
+            with suppress(ArchiveError):
+                store.put(*_LONGEST_LEASE, str(own_s).encode())
 
     def close(self) -> None:
         self.leases.close()

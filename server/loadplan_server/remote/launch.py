@@ -69,7 +69,6 @@ async def _work(options: WorkerOptions, folder: Path, stop: asyncio.Event) -> No
         await worker.pool.open()
         stack.push_async_callback(worker.pool.close)
         shutil.rmtree(worker.logs, ignore_errors=True)
-        worker.pool.warm()
         consumer = Consumer(options.broker, options.queues, options.concurrency, name, worker.perform)
 
         async def consume() -> None:

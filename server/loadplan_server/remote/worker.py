@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import math
 import os
 import time
 from contextlib import suppress
@@ -66,6 +65,7 @@ class RemoteWorker:
         self._environment = dict(os.environ)
         self._tries: dict[str, _Try] = {}
         self._numbers = count()
+        self._renewed_until = 0.0
 
     @property
     def is_idle(self) -> bool:
@@ -81,8 +81,10 @@ class RemoteWorker:
             if job := await self._claim(held):
                 self._start(held, job)
                 await self._report(held)
-        except errors.LoadplanError as refusal:
-            log.warning("the server turned a try down", extra={"try": try_id, "error": str(refusal)})
+        except Exception as error:
+            is_bug = not isinstance(error, errors.LoadplanError)
+            log.warning("giving up a try: %s", error, extra={"try": try_id}, exc_info=is_bug)
+            # Its lease is no longer renewed, so it must not go on.
             self._abort(held, _LEASE_LOST)
             if held.is_started:
                 await held.outcome
@@ -182,10 +184,11 @@ class RemoteWorker:
                 continue
             wait_s = reply.lease_seconds * RENEWAL_SHARE
             self._uplink.timeout_s = max(reply.lease_seconds * ANSWER_SHARE, SHORTEST_ANSWER_S)
+            self._renewed_until = sent_at + reply.lease_seconds
             renewed, now = set(reply.try_ids), time.monotonic()
             for held in started:
                 if held.id in renewed and held.ends_at > now:
-                    held.ends_at = max(held.ends_at, sent_at + reply.lease_seconds)
+                    held.ends_at = max(held.ends_at, self._renewed_until)
                 else:
                     self._abort(held, _LEASE_LOST)
             for try_id in self._tries.keys() & reply.abort_try_ids:
@@ -205,14 +208,13 @@ class RemoteWorker:
 
     def _move_fence(self) -> None:
         """To the end of the first lease that has not ended yet."""
-        until, now = math.inf, time.monotonic()
+        ends, now = [], time.monotonic()
         for held in self._tries.values():
             if held.is_running and held.ends_at > now:
-                until = min(until, held.ends_at)
+                ends.append(held.ends_at)
             elif held.is_running:
                 self._abort(held, _LEASE_LOST)
-        if until < math.inf:
-            self._fence.move(until)
+        self._fence.move(min(ends, default=self._renewed_until))
 
 
 def _message(outcome: Outcome) -> pb.TryOutcome:

@@ -34,11 +34,16 @@ _END_HOLDER = (
     f" and (classid, objid, objsubid) = ({_LOCKS}, {_LEADING}, 2)"
     " and database = (select oid from pg_database where datname = current_database())"
 )
+# `origin` holds its own row's transaction and table. A dump that is restored gives it others.
+_NEW_ORIGIN = "txid_current() % 4294967296 || '/' || 'origin'::regclass::oid"
+_IS_RESTORED = "select stamp <> xmin::text || '/' || tableoid from origin"
 _TABLES = [
     *schema("bigint", 'text collate "C"', "bytea"),
     "create table leader"
     " (format integer not null, epoch bigint not null, beat bigint not null, address text not null)",
     f"insert into leader values ({FORMAT}, 0, 0, '')",
+    "create table origin (stamp text not null)",
+    f"insert into origin values ({_NEW_ORIGIN})",
 ]
 
 log = logging.getLogger(__name__)
@@ -87,7 +92,7 @@ class Leadership:
         while True:
             try:
                 store, leader = await asyncio.to_thread(self._contend, address)
-            except Failure as failure:
+            except (Failure, ArchiveError) as failure:
                 self._last_beat = None
                 if complaint != (complaint := str(failure)):
                     log.warning("cannot reach the store %s: %s", self.name, complaint)
@@ -111,9 +116,7 @@ class Leadership:
                 self._last_beat, self._heard_at = (epoch, beat), time.monotonic()
             silent_s = time.monotonic() - self._heard_at
             if (not leader or silent_s > HEAD_START_S) and session.query(_TRY_LOCK) == [(True,)]:
-                take = "update leader set epoch = epoch + 1, address = ? returning epoch"
-                store = PostgresStore(self.name, session, session.query(take, address)[0][0], self.silence_s)
-                return store, ""
+                return self._take_over(session, address), ""
             if silent_s > max(self.silence_s, HEAD_START_S):
                 log.warning("ending the session of a silent leader", extra={"leader": leader})
                 session.query(
@@ -121,10 +124,21 @@ class Leadership:
                 )
             return None, leader if is_alive else ""
 
+    def _take_over(self, session: Session, address: str) -> PostgresStore:
+        [(epoch,)] = session.query(
+            "update leader set epoch = epoch + 1, address = ? returning epoch", address
+        )
+        store = PostgresStore(self.name, session, epoch, self.silence_s)
+        if session.query(_IS_RESTORED) == [(True,)]:
+            log.warning("the store was restored from a dump, so its live runs stay suspended")
+            store.note_restore()
+            session.query(f"update origin set stamp = {_NEW_ORIGIN}")
+        return store
+
     # Leading
 
     async def keep(self, store: PostgresStore) -> AsyncIterator[None]:
-        """Beat, and connect again if the database was away. Yields after each try, until another leads."""
+        """Beat, and connect again if the database was away. Yields after each try, until the term ends."""
         is_away = False
         while True:
             try:
@@ -132,6 +146,11 @@ class Leadership:
                     if not (session := await asyncio.to_thread(self._rejoin, store)):
                         return
                     store.session = session
+                    if store.has_lost_commits():
+                        log.error("the database has lost commits, so the live runs are suspended")
+                        store.note_restore()
+                        session.close()  # Nothing that the engine remembers may be written on top.
+                        return
                 store.beat()
             except (Failure, ArchiveError) as error:
                 if not is_away:

@@ -1,10 +1,12 @@
 """The store in PostgreSQL, as the server that leads has it. `leadership` opens it, and keeps it connected."""
 
+import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from loadplan_machines.core.journal import Batch
 from loadplan_machines.errors import ArchiveError
 from loadplan_server.store.postgres_session import Failure, Session
 from loadplan_server.store.store import Statement, Store
@@ -25,11 +27,26 @@ class PostgresStore(Store):
         self.epoch = epoch
         self.led_at = 0.0  # on the monotonic clock: the last moment at which it is known to have led
         self._silence_s = silence_s
+        self._committed_seq = 0
         self._last_failure = "it is closed"
 
     def beat(self) -> None:
         """Show the standbys that the leader is alive."""
         self._write([("update leader set beat = beat + 1", [()])])
+
+    def commit(self, batch: Batch) -> None:
+        super().commit(batch)
+        if batch.entries:
+            self._committed_seq = batch.entries[-1].seq
+
+    def has_lost_commits(self) -> bool:
+        """As it may have after a failover to an asynchronous replica."""
+        return self.find_end() < self._committed_seq
+
+    def note_restore(self) -> None:
+        """Have the engine continue no run by itself, and refuse old cursors, as after any restore."""
+        self.put("store", "history", secrets.token_hex(8).encode())
+        self.put("store", "restored", b"")
 
     def _read(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:
