@@ -37,6 +37,17 @@ def test_a_second_ctrl_c_aborts_it(slow):
     assert slow.states() == {"first": "stopped", "second": "pending"}
 
 
+def test_a_third_ctrl_c_leaves_a_stubborn_task_to_the_engine(project):
+    project.write("p.yaml", "name: p\nsteps: {shell: trap '' TERM; touch started; sleep 100}")
+    process = start(project, "run", "p.yaml")
+    for _ in range(2):
+        press_ctrl_c(process)
+        process.stderr.readline()
+    press_ctrl_c(process)
+    assert process.wait() == 130
+    assert "stopped" in project.cli("watch", exit=1).stdout
+
+
 def test_sigterm_aborts_it_and_the_command_says_how_to_go_on(slow):
     process = start(slow, "run", "slow.yaml", "--id", "r")
     process.terminate()

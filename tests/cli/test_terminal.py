@@ -17,7 +17,7 @@ class Terminal:
         self._ours, theirs = pty.openpty()
         termios.tcsetwinsize(theirs, (ROWS, COLUMNS))
         env = {"TERM": "xterm", "NO_COLOR": "", "LINES": str(ROWS), "COLUMNS": str(COLUMNS)}
-        self._process = project.spawn(*command, env=env, stdin=theirs, stdout=theirs, stderr=theirs)
+        self.process = project.spawn(*command, env=env, stdin=theirs, stdout=theirs, stderr=theirs)
         os.close(theirs)
         self.raw = b""
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -37,7 +37,7 @@ class Terminal:
         return until(lambda: re.search(pattern, self.text), f"the terminal shows {pattern}")
 
     def wait(self):
-        status = self._process.wait(PATIENCE_S)
+        status = self.process.wait(PATIENCE_S)
         self._reader.join(PATIENCE_S)
         return status
 
@@ -49,6 +49,16 @@ def test_the_live_tree_shows_running_and_pending_steps_and_gives_the_cursor_back
     assert terminal.wait() == 0
     assert re.search(r"succeeded +first .*\n +succeeded +second .*\n$", terminal.text)
     assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l") >= 0
+
+
+def test_a_terminated_watch_gives_the_cursor_back_and_leaves_the_run_alone(slow):
+    slow.cli("run", "slow.yaml", "--detach")
+    terminal = Terminal(slow, "watch")
+    terminal.shows("running +first")
+    terminal.process.terminate()
+    assert terminal.wait() == 143
+    assert terminal.raw.rfind(b"\x1b[?25h") > terminal.raw.rfind(b"\x1b[?25l") >= 0
+    assert slow.status()["state"] == "running"
 
 
 def test_a_large_run_shows_only_what_runs_and_what_failed(project):

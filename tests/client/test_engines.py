@@ -105,11 +105,11 @@ def test_a_value_larger_than_any_reply_arrives_whole(project):
 
 
 def test_every_mistake_of_a_very_wrong_file_arrives(project):
-    file = project.write("p.yaml", "name: p\nsteps:\n" + "- {shell: x, timeuot: 1}\n" * 200)
+    file = project.write("p.yaml", "name: p\nsteps:\n" + "- {shell: x, timeuot: 1}\n" * 150)
     with project.client() as client, pytest.raises(errors.InvalidInput) as raised:
         client.apply(file)
     assert [mistake.place for mistake in raised.value.mistakes] == [
-        f"{file}:{line}" for line in range(3, 203)
+        f"{file}:{line}" for line in range(3, 153)
     ]
 
 

@@ -21,6 +21,8 @@ from loadplan.transports import Transport
 Reply = TypeVar("Reply", bound=Message)
 StrPath = str | os.PathLike[str]
 
+CLOSED = "the client is closed"
+
 PATIENCE_S = 30.0
 FIRST_PAUSE_S = 0.01
 LONGEST_PAUSE_S = 0.25
@@ -135,13 +137,15 @@ class Session:
 
     async def _link(self) -> Link:
         if self._closed:
-            raise LoadplanError("the client is closed")
+            raise LoadplanError(CLOSED)
         return await self._endpoint.link()
 
     async def _recover(self, failure: Exception, link: Link | None, outage: Outage) -> None:
         """Pause before the next try, or raise if there should be none."""
         import grpc
 
+        if self._closed:  # Perhaps by another thread, in the middle of this call.
+            raise LoadplanError(CLOSED) from None
         if not isinstance(failure, grpc.RpcError):
             raise failure
         error = error_of(failure)

@@ -58,5 +58,7 @@ def _remarks(event: Event) -> tuple[str, ...]:
         return ("late", event.note)
     if event.reason == "child":
         return ()
-    reason = "" if event.reason == "error" else event.reason
-    return (reason, event.error, f"by {event.actor}" if event.actor else "", event.note)
+    who = f"by {event.actor}" if event.actor else ""
+    if event.reason == "operator":
+        return (who, event.note)
+    return ("" if event.reason == "error" else event.reason, event.error, who, event.note)
