@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from statistics import median
@@ -67,13 +68,16 @@ def processing(client: Client, folder: Path, source: str, target: str, tables: i
             sqlalchemy.MetaData().reflect(engine)
             engine.dispose()
 
+    def process(id: str) -> None:
+        check(client.schema.process(id))
+
     figures = []
     for type in "install", "initial", "subsequent":
         id = client.schema.create(file, type).id
         if type == "install":
-            check(client.schema.process(id))
+            process(id)
         else:
-            figures.append(f"{type} {side_by_side(lambda id=id: check(client.schema.process(id)), reflect)}")  # type: ignore[misc]
+            figures.append(f"{type} {side_by_side(partial(process, id), reflect)}")
         check(client.schema.execute(id))
     return f"processing {tables} tables, beside reflecting both databases: {'; '.join(figures)}"
 
@@ -121,7 +125,8 @@ def loading(client: Client, folder: Path, source: str, target: str, rows: int) -
 
     types = ", ".join(f"f{n:02} {'integer' if n % 2 else 'varchar(50)'}" for n in range(FIELDS))
     cases = ", ".join(
-        f"max(case when name = 'f{n:02}' then {'whole' if n % 2 else 'words'} end)" for n in range(FIELDS)
+        f"max(case when name = 'f{n:02}' then {'whole' if n % 2 else 'words'} end) as f{n}"
+        for n in range(FIELDS)
     )
     query(
         target,
@@ -137,12 +142,13 @@ def loading(client: Client, folder: Path, source: str, target: str, rows: int) -
                 cursor = connection.cursor()
                 cursor.execute(f"select * from {table}")
                 write_rows(target, f"copy_{table}", iter(cursor), width)
-        pivoted = f"select p.id, number, {cases} from copy_policy p left join copy_field f on f.id = p.id"
+        grouped = f"select id, {cases} from copy_field group by id"
+        pivoted = f"select * from copy_policy left join ({grouped}) f using (id)"
         query(
             target,
             "begin",
             "delete from by_hand",
-            f"insert into by_hand {pivoted} group by p.id, number",
+            f"insert into by_hand {pivoted}",
             "commit",
         )
 

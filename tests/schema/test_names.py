@@ -50,7 +50,8 @@ def test_every_field_name_gets_a_column_of_its_own(across):
     [row] = across.in_target('select * from "Policy" where "Guid" = \'a\'')
     assert row[:2] == ("a", "P-1")
     assert sorted(row[2:]) == list(range(len(FIELDS)))
-    assert {"select", "two words", FIELDS[5]} <= across.columns("Policy").keys()
+    kept = ", ".join('"' + name.replace('"', '""') + '"' for name in (FIELDS[3], FIELDS[5], FIELDS[6]))
+    assert across.in_target(f'select {kept} from "Policy" order by "Guid"')[0] == (3, 5, 6)
 
 
 def test_a_field_name_may_hold_a_backslash(new_lab):

@@ -242,8 +242,9 @@ def _is_lost(core: Core, work: WorkRecord) -> bool:
 
 
 def _cause(work: WorkRecord, run: Run | None) -> str:
-    if run and run.failure and run.failure.reason != "interrupted":
-        return run.failure.message
+    if run and run.failure:
+        interrupted = f"the {work.action} was interrupted: " * (run.failure.reason == "interrupted")
+        return interrupted + run.failure.message
     stopped = run and (run.stop or run.state in ("stopped", "discarded"))
     return f"the {work.action} was {'stopped' if stopped else 'interrupted'} (run {work.task_run})"
 

@@ -25,6 +25,11 @@ class Live:
             self._connection = database.sqlalchemy()
         self._inspector = sa.inspect(self._connection)
 
+    def close(self) -> None:
+        """Or SQLAlchemy would try to reset the closed connection when it is collected, and log its failure."""
+        self._connection.invalidate()
+        self._connection.close()
+
     def run(self, statements: Iterable[str]) -> None:
         for statement in statements:
             self.database.execute(statement)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -77,8 +77,8 @@ class Sites(ExitStack):
         url = self._url_of(role)
         try:
             database = self.enter_context(connect(url, must_exist=role == "source"))
+            live = self.enter_context(closing(Live(database, dialect_of(url))))
             self.enter_context(self._on_abort(database.cancel))
-            live = Live(database, dialect_of(url))
             live.run(live.dialect.prelude if role != "source" else ())
         except DatabaseError as error:
             raise SchemaError(f"cannot open the {role}: {error}") from None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from loadplan_machines.schema.catalog import SchemaError
 from loadplan_machines.schema.layout import Feed, Layout, StagingObject
 from loadplan_machines.schema.names import Namespace
+from loadplan_machines.schema.types import TEXT
 from loadplan_server.schema.dialects.base import Dialect
 from loadplan_server.schema.live import Live
 from loadplan_server.schema.records import Change
@@ -29,10 +30,10 @@ def _pivot_view(feed: Feed, layout: Layout, dialect: Dialect) -> str:
     selected, joins = [dialect.quote_all(parent.columns, "p.")], []
     for number, pivot in enumerate(pivot for pivot in feed.pivots if pivot.fields):
         rows, alias = layout.stages[pivot.source].table, f"f{number + 1}"
-        name = dialect.exact(quote(pivot.name), rows.columns[pivot.name].type)
         values = []
         for position, field in enumerate(pivot.fields, 1):
-            value = f"CASE WHEN {name} = {dialect.literal(field.name)} THEN {quote(field.value)} END"
+            name = dialect.exact(dialect.literal(field.name), TEXT)
+            value = f"CASE WHEN {quote(pivot.name)} = {name} THEN {quote(field.value)} END"
             values.append(f"{dialect.largest(value, rows.columns[field.value].type)} AS c{position}")
             selected.append(f"{alias}.c{position} AS {quote(field.column)}")
         key, lines = quote(pivot.key), ",\n    ".join(values)
