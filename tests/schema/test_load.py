@@ -246,3 +246,38 @@ def test_chinook_goes_into_postgresql_and_back_with_every_row_equal(new_lab):
         count += len(rows)
     assert count == 15_607
     assert there.in_target('select max("InvoiceDate") from "Invoice"')[0][0] > datetime(2009, 1, 1)
+
+
+@pytest.mark.parametrize("target", KINDS)
+def test_two_pivots_with_numeric_codes_text_keys_and_a_renamed_field(new_lab, target):
+    pivots = [
+        {"table": "flags", "key": "owner", "values": {"01": "yes"}},
+        {"table": "marks", "key": "ID", "values": {"02": "data"}},
+    ]
+    common = {"into": "thing", "name": "name", "type": "code"}
+    lab = new_lab("postgres", target, tables=["thing"], pivot=[each | common for each in pivots])
+    lab.in_source(
+        "create table thing (id text primary key)",
+        "create table flags (owner text, name char(9), code integer, yes boolean)",
+        "create table marks (id text, name integer, code char(4), data bytea)",
+        "insert into thing values ('k'), ('K')",
+        "insert into flags values ('k', 'open', 1, true), ('K', 'open', 1, false)",
+        r"insert into marks values ('k', 7, '02', '\x00ff')",
+    )
+    lab.sync()
+    assert lab.load().notices == []
+    lab.in_source("update flags set name = 'is open'")
+    lab.edit(renames={"thing.open": "is open"})
+    lab.sync()
+    assert sorted(lab.in_target('select id, "is open", "7" from thing')) == [
+        ("K", False, None),
+        ("k", True, b"\x00\xff"),
+    ]
+
+
+def test_more_fields_than_a_table_has_room_for_are_refused_by_the_limit(new_lab):
+    lab = new_lab(pivot=[PIVOT])
+    numbers = "with recursive n (i) as (select 1 union all select i + 1 from n where i < 30000)"
+    lab.in_source(*POLICIES, f"{numbers} insert into Field (Guid, Name, Code) select 'a', i, '03' from n")
+    run = lab.expect(lab.schema.sync(lab.file)[-1], "TransformationFailed")
+    assert "Policy would have more than the 2000 columns" in run.error

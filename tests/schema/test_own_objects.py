@@ -114,3 +114,13 @@ def test_a_trigger_made_after_the_review_is_not_lost_in_a_rebuild(new_lab):
         lab.schema.execute(run.id)
     lab.execute(lab.schema.process(run.id))
     assert lab.in_target("select name from sqlite_master where type = 'trigger'") == [("watch",)]
+
+
+def test_a_rollback_does_not_drop_an_empty_table_from_under_a_users_view(lab):
+    lab.in_source("create table item (id integer)", "create table items (id integer)")
+    run = lab.sync()
+    lab.in_target("create view mine as select id from item")
+    assert lab.summaries(lab.roll_back(run)) == [
+        f"set aside table item as item_aside_{run.id}",
+        "drop table items",
+    ]

@@ -26,7 +26,7 @@ class Live:
         self._inspector = sa.inspect(self._connection)
 
     def close(self) -> None:
-        """Or SQLAlchemy would try to reset the closed connection when it is collected, and log its failure."""
+        """Left to the collector, SQLAlchemy would reset a closed connection, and log its failure."""
         self._connection.invalidate()
         self._connection.close()
 
@@ -125,6 +125,10 @@ class Live:
 
     def has_dependents(self, table: str) -> bool:
         return table in self.references or any(on == table for _, on in self._triggers)
+
+    def views_of(self, table: str) -> set[str]:
+        """The views that may read a table."""
+        return self.dialect.views_of(self.database, table) & self.catalog.aliases.keys()
 
     def is_stale(self, alias: str) -> bool:
         """Whether a view shows other columns than its table has."""

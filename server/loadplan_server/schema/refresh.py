@@ -30,15 +30,21 @@ def transfer(
     """Stream columns of a table or view into the columns of a table in another database, in order."""
     alike = source.database.is_same_kind(target.database)
     untyped = source.dialect.name == "sqlite"  # any column may hold any value
+    pairs = list(zip(columns, table.columns.values(), strict=True))
     doubtful = {
         position: Column(old.name, new.type)
-        for position, (old, new) in enumerate(zip(columns, table.columns.values(), strict=True))
+        for position, (old, new) in enumerate(pairs)
         if (not alike if untyped else old.type != new.type)
     }
     native = alike and not doubtful
-    query = (
-        f"SELECT {source.dialect.quote_all(column.name for column in columns)} FROM {source.quote(relation)}"
+    # A char's padding is no part of its value, but would be in a column of any other type.
+    selected = (
+        f"CAST({source.quote(old.name)} AS {source.dialect.text_type})"
+        if old.type.kind == "char" != new.type.kind
+        else source.quote(old.name)
+        for old, new in pairs
     )
+    query = f"SELECT {', '.join(selected)} FROM {source.quote(relation)}"
     with source.database.read(query, native=native) as rows:
         batches = checked(watch(rows.batches), relation, doubtful)
         target.database.write(target.quote(table.name), list(table.columns), batches, native=native)

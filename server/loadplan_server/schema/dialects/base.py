@@ -275,6 +275,11 @@ class Dialect:
             views |= {spelt(name): spelt(table) for name, table in database.fetch(_SYNONYMS[self.name])}
         return views
 
+    def views_of(self, database: Database, table: str) -> set[str]:
+        named = re.compile(rf"(?<!\w){re.escape(table)}(?!\w)", re.IGNORECASE)
+        defined = database.fetch(self.view_query) if self.view_query else []
+        return {name for name, text in defined if named.search(text or "")}
+
     def constraints(self, database: Database, inspector: sa.Inspector, names: list[str]) -> Iterator[str]:
         """The foreign keys and checks of the named tables, in words."""
         for (_, table), keys in inspector.get_multi_foreign_keys(filter_names=names).items():

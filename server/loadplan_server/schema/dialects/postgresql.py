@@ -133,6 +133,11 @@ class Postgresql(Dialect):
         )
         return [row[0] for row in database.fetch(tables)]
 
+    def views_of(self, database: Database, table: str) -> set[str]:
+        uses = "select view_name from information_schema.view_table_usage"
+        found = database.fetch(f"{uses} where table_schema = current_schema() and table_name = %s", [table])
+        return {name for (name,) in found}
+
     def portable(self, type: sa.types.TypeEngine[Any]) -> ColumnType:
         if isinstance(type, postgresql.DOMAIN):
             return self.portable(type.data_type)
