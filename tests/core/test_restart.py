@@ -213,3 +213,81 @@ def test_an_ignored_step_that_starts_afresh_is_no_longer_a_warning(sim):
     sim.restart()
     assert sim.play() == ["a", "b"]
     assert sim.run().warnings == 0
+
+
+def test_an_override_outranks_what_a_skipped_group_wrote(sim):
+    steps = [group("g", "serial", task("a", output="v"), task("b")), task("c", shell="x {{ vars.v }}")]
+    failed(sim, pipeline(*steps, vars={"v": "default"}), "b")
+    sim.restart(skip=["g"], vars={"v": "mine"})
+    assert sim.seen_by("c") == {"vars": {"v": "mine"}}
+
+
+def test_a_dropped_mark_takes_its_output_with_it(sim):
+    body = [task("a", shell="x {{ vars.v }}", output="v")]
+    loop = {"name": "l", "for_each": "{{ vars.l }}", "do": body}
+    failed(sim, pipeline(loop, vars={"l": ["x"], "v": "default"}, restart="all_children"), "a")
+    sim.skip("l/0/a", output=("meant for x",))
+    sim.restart(vars={"l": ["y"]})
+    assert sim.seen_by("a") == {"vars": {"v": "default"}}
+
+
+def test_a_branch_that_is_no_longer_chosen_forgets_what_it_was_to_keep(sim):
+    case = group("pick", "case", task("a", when="vars.n == 1", output="v"), task("b"))
+    steps = [case, task("c", shell="x {{ vars.v }}")]
+    failed(sim, pipeline(*steps, vars={"n": 1, "v": "default"}, restart="all_children"), "c")
+    sim.restart(skip=["a"], vars={"n": 2})
+    sim.finish("b")
+    assert sim.seen_by("c") == {"vars": {"v": "default"}}
+
+
+def test_what_follows_a_removed_failure_starts_afresh_even_if_it_failed_too(sim):
+    after = group("g", "serial", task("a"), task("b"))
+    failed(sim, pipeline(task("gone", on_failure="continue"), after), "gone", "b")
+    sim.apply(pipeline(after))
+    sim.restart(latest=True)
+    assert sim.play() == ["a", "b"]
+
+
+def test_restart_cannot_skip_a_succeeded_step_in_the_child_of_a_kept_call(sim):
+    sim.start(pipeline({"name": "c", "call": "kid"}, task("z")), pipeline(task("a"), name="kid"))
+    sim.play(fail=["z"])
+    with pytest.raises(WrongState, match="would not run 'c/a'"):
+        sim.restart(skip=["c/a"])
+
+
+def test_only_finally_repeats_also_after_a_restart_that_was_stopped_in_the_queue(sim):
+    document = pipeline(task("a"), restart="all_children", max_active_runs=1) | {"finally": [task("f")]}
+    failed(sim, document, "f")
+    sim.start(id="other")
+    sim.restart()
+    sim.stop()
+    sim.play()
+    sim.restart()
+    assert sim.play() == ["f"]
+
+
+def test_skipping_a_task_between_its_tries_records_its_partial_work(sim):
+    sim.start(pipeline(task("a", retry={"delay": 60}, undo=task("u"), undo_partial=True)))
+    sim.finish("a", "failed")
+    sim.skip("a")
+    sim.rollback()
+    assert sim.play() == ["u"]
+
+
+def test_what_a_group_kept_once_wrote_again_lasts_into_a_restart_from_inside_it(sim):
+    inner = group("g", "serial", task("x", output="v"), task("y", shell="x {{ vars.v }}"))
+    failed(sim, pipeline(task("a", output="v"), inner, task("z"), restart="all_children"), "z")
+    sim.restart(skip=["g"])
+    assert sim.play() == ["a", "z"]
+    sim.restart(from_step="y")
+    assert sim.seen_by("y") == {"vars": {"v": "x"}}
+
+
+def test_outputs_supplied_for_neighbours_keep_their_order_across_a_restart(sim):
+    steps = [task("t"), task("a", output="v"), task("b", output="v"), task("c", shell="x {{ vars.v }}")]
+    sim.start(pipeline(*steps))
+    sim.skip("b", output=("second",))
+    sim.skip("a", output=("first",))
+    sim.play(fail=["c"])
+    sim.restart()
+    assert sim.seen_by("c") == {"vars": {"v": "second"}}

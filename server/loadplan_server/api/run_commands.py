@@ -17,7 +17,7 @@ from loadplan_machines.language.values import from_json
 from loadplan_server.api.caller import Caller
 from loadplan_server.api.messages import fill_run, read_values
 from loadplan_server.api.paging import Shelf
-from loadplan_server.api.sources import compile_source, file_of, store_bundle
+from loadplan_server.api.sources import compile_source, file_of, is_known_as, store_bundle
 from loadplan_server.engine.engine import Engine
 
 if TYPE_CHECKING:
@@ -74,7 +74,10 @@ class RunCommands:
                 run_id or core.new_id(), request.pipeline, 0, actor=caller.name, fingerprint=fingerprint
             )
             if documents:
-                run.bundle, run.file = store_bundle(core, documents, caller.name), file_of(request.source)
+                run.bundle, run.file = (
+                    store_bundle(core, request.source, documents, caller.name),
+                    file_of(request.source),
+                )
                 run.pipeline = documents[0].pipeline.name
             run.version = core.catalog.number_for(run.pipeline, None, run.bundle)
             runs.create(core, run, variables)
@@ -138,6 +141,8 @@ class RunCommands:
     async def _file_notices(self, request: pb.RestartRunRequest) -> list[str]:
         if request.latest or not request.HasField("source"):
             return []
+        if is_known_as(self._engine.core, request.source, self._engine.summary(request.run).bundle):
+            return []
         try:
             documents = await compile_source(request.source, with_called=True)
         except InvalidFile:
@@ -153,10 +158,14 @@ class RunCommands:
         plan: list[PlannedStep] = []
 
         def rehearse_and_restart(run: Run) -> None:
-            plan[:] = rehearse(run, asked, overrides, lambda core: store_bundle(core, documents, caller.name))
+            plan[:] = rehearse(
+                run, asked, overrides, lambda core: store_bundle(core, request.source, documents, caller.name)
+            )
             if not request.dry_run:
                 run.surroundings = self._engine.surroundings(request.environment)
-                restart.command(run, asked, overrides, store_bundle(run.core, documents, caller.name))
+                restart.command(
+                    run, asked, overrides, store_bundle(run.core, request.source, documents, caller.name)
+                )
 
         response = pb.RestartRunResponse(notices=notices)
         fill_run(response.run, await self._steer(request, rehearse_and_restart, rehearses=True))
@@ -170,7 +179,9 @@ class RunCommands:
         plan: list[rollback.PlannedUndo] = []
 
         def roll_back(run: Run) -> list[rollback.PlannedUndo]:
-            bundle = store_bundle(run.core, documents, caller.name) if request.latest else None
+            bundle = (
+                store_bundle(run.core, request.source, documents, caller.name) if request.latest else None
+            )
             run.surroundings = self._engine.surroundings(request.environment)
             return rollback.command(run, caller.name, request.note, request.skip, bundle)
 

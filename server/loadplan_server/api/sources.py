@@ -1,8 +1,11 @@
 """Compiling the files that clients send."""
 
 import asyncio
+from hashlib import sha256
 from pathlib import PurePath
 from typing import TYPE_CHECKING
+
+from msgspec import msgpack
 
 from loadplan.v1.source_pb2 import Source
 from loadplan_machines.core.core import Core
@@ -29,9 +32,21 @@ def file_of(source: Source) -> str:
     return str(PurePath(source.folder, PurePath(source.path).name))
 
 
-def store_bundle(core: Core, documents: "list[Document]", actor: str) -> dict[str, int]:
+def _digest(source: Source) -> str:
+    return sha256(msgpack.encode((source.folder, sorted(source.files.items())))).hexdigest()
+
+
+def is_known_as(core: Core, source: Source, bundle: dict[str, int]) -> bool:
+    """Whether these very bytes gave this bundle, which spares reading a large file to see if it changed."""
+    return core.record("source", _digest(source)) == msgpack.encode(bundle)
+
+
+def store_bundle(core: Core, source: Source, documents: "list[Document]", actor: str) -> dict[str, int]:
     """Give a file's pipelines versions without applying them."""
-    return {
+    bundle = {
         document.pipeline.name: core.catalog.add(document.pipeline, document.text, actor, applied=False)
         for document in documents
     }
+    if bundle and not is_known_as(core, source, bundle):
+        core.journal.put("source", _digest(source), msgpack.encode(bundle))
+    return bundle

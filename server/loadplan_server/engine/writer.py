@@ -18,16 +18,10 @@ from loadplan_machines.core.records import Event
 from loadplan_machines.core.tasks import Abort, Effect
 from loadplan_machines.errors import ArchiveError, Refusal, Unavailable
 from loadplan_machines.outcome import Outcome
+from loadplan_server.engine.pacing import Pacer
 from loadplan_server.store import Store
 
 RETRY_S = 0.5
-# While workers still have tasks to take, outcomes wait this long for others to share their commit.
-GATHER_S = 0.003
-# gRPC hands over the calls that have arrived one at a time, about five passes of the loop apart.
-GATHER_PASSES = 6
-GATHERED_COMMANDS = 32
-# The loop's clock stands still while a machine sleeps, and the wall clock can be set.
-LONGEST_SLEEP_S = 30
 
 log = logging.getLogger(__name__)
 
@@ -74,9 +68,8 @@ class Writer:
         self._commands: list[Command] = []
         self._outcomes: list[tuple[str, Outcome]] = []
         self._unsure: list[Effect] = []  # of a commit that failed, but may have happened
-        self._is_recovered = self._is_awake = self._is_closed = self._is_due = self._is_draining = False
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = 0.0
+        self._is_recovered = self._is_awake = self._is_closed = self._is_draining = False
+        self._pacer = Pacer(self.turn)
 
     @property
     def core(self) -> Core:
@@ -101,8 +94,7 @@ class Writer:
     def close(self) -> None:
         self.turn()
         self._is_closed = True
-        if self._timer:
-            self._timer.cancel()
+        self._pacer.close()
         self._refuse(self._commands, Unavailable("the engine is shutting down"))
 
     # Inputs
@@ -114,48 +106,21 @@ class Writer:
             raise Unavailable(str(self.trouble or "the engine is shutting down"))
         done = self._loop.create_future()
         self._commands.append(Command(change, request_id, needs_commit_first, done))
-        self._turn_soon()
+        self._pace()
         return done
 
     def finish(self, try_id: str, outcome: Outcome) -> None:
         self._outcomes.append((try_id, outcome))
-        if self.trouble:
-            return
-        if not self._performer.backlog:
-            self._turn_soon()
-        elif len(self._outcomes) == 1:
-            self._turn_by(time.time() + GATHER_S)
+        if not self.trouble:
+            self._pace()
 
-    def _turn_soon(self) -> None:
-        if not self._is_due:
-            self._is_due = True
-            self._loop.call_soon(self._linger, 0, 0)
-
-    def _linger(self, commands: int, idle_passes: int) -> None:
-        """Put the turn off while more commands keep coming, so that they share its commit."""
-        if len(self._commands) > commands:
-            commands, idle_passes = len(self._commands), 0
-        if 0 < commands < GATHERED_COMMANDS and idle_passes < GATHER_PASSES:
-            self._loop.call_soon(self._linger, commands, idle_passes + 1)
-        else:
-            self.turn()
-
-    def _turn_by(self, at: float) -> None:
-        if self._timer:
-            if self._timer_at <= at:
-                return
-            self._timer.cancel()
-        delay_s = min(at - time.time(), LONGEST_SLEEP_S)
-        self._timer, self._timer_at = self._loop.call_later(delay_s, self._on_timer), at
-
-    def _on_timer(self) -> None:
-        self._timer = None
-        self.turn()
+    def _pace(self) -> None:
+        count = len(self._commands) + len(self._outcomes)
+        self._pacer.for_inputs(count, more_will_follow=bool(self._performer.backlog))
 
     # A turn
 
     def turn(self) -> None:
-        self._is_due = False
         if self._is_closed:
             return
         commands, self._commands = self._commands, []
@@ -174,9 +139,9 @@ class Writer:
         self._is_recovered = True
         self._act(core, commit, results)
         if self._commands or not is_settled:
-            self._turn_soon()
+            self._pacer.now()
         elif (at := core.timers.next_at) is not None:
-            self._turn_by(at)
+            self._pacer.by(at)
 
     def _read_core(self) -> Core:
         seq = self.store.find_end()
@@ -240,6 +205,9 @@ class Writer:
         batch, began = core.journal.take(), time.perf_counter()
         self._unsure = core.effects
         self.store.commit(batch)
+        self._pacer.note_commit(
+            (entry.run_number for entry in batch.entries), (run.number for run in batch.runs if run.ended_at)
+        )
         return Commit(batch, time.perf_counter() - began, bool(self.trouble))
 
     def _act(self, core: Core, commit: Commit | None, results: list[tuple[Command, str]]) -> None:
@@ -275,7 +243,7 @@ class Writer:
             self._read_core()  # so that reads go on
         except ArchiveError:
             self._core = None
-        self._turn_by(time.time() + RETRY_S)
+        self._pacer.by(time.time() + RETRY_S)
 
     @staticmethod
     def _refuse(commands: list[Command], error: Exception) -> None:

@@ -5,6 +5,7 @@ import re
 import select
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -13,44 +14,25 @@ from loadplan_machines.language.shell import render_shell
 from loadplan_machines.language.values import from_json
 from loadplan_server.tasks.task import MAX_OUTPUT_BYTES, Task, TaskError, too_large
 from loadplan_server.workers.sessions import signal_name
+from loadplan_server.workers.shells import SCRIPT, Bash
 from loadplan_server.workers.wire import GRACE_S
 
 STDOUT, STDERR = 1, 2
-# The script comes through a pipe, as it may hold secrets, which an argument would show to every user. The
-# number is one that no script is likely to redirect.
-SCRIPT = 63
 _ERROR_TAIL_BYTES = 1500
 # How often to look whether bash has ended, while something that it left behind holds its output open.
 _LOOK_MS = 20
-_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ)  # Python ignores these, and children would inherit that.
 
 
-class _Bash:
-    def __init__(self, task: Task, script: bytes, environment: Any) -> None:
+class _Script:
+    def __init__(self, task: Task, bash: Bash, script: bytes) -> None:
         self._task = task
         self._unsent = memoryview(script)
         self.stdout = bytearray()
         self.stderr_tail = b""
         self._kill_at = 0.0
         self.was_aborted = False  # before bash itself had ended
-        (script_out, self._script), (stdout, stdout_in), (stderr, stderr_in) = os.pipe(), os.pipe(), os.pipe()
-        self._streams = {stdout: STDOUT, stderr: STDERR}
-        actions = [(stdout_in, STDOUT), (stderr_in, STDERR), (script_out, SCRIPT)]
-        try:
-            self._pid = os.posix_spawnp(
-                "bash",
-                ["bash", "-e", "-o", "pipefail", f"/dev/fd/{SCRIPT}"],
-                environment,
-                file_actions=[(os.POSIX_SPAWN_DUP2, *action) for action in actions],
-                setpgroup=0,
-                setsigdef=_DEFAULT_SIGNALS,
-            )
-        except (OSError, ValueError) as error:
-            self._close()
-            raise TaskError(f"cannot start bash: {error}") from None
-        finally:
-            for descriptor, _ in actions:
-                os.close(descriptor)
+        self._pid, self._script = bash.pid, bash.script
+        self._streams = {bash.stdout: STDOUT, bash.stderr: STDERR}
 
     def terminate(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -85,13 +67,14 @@ class _Bash:
         elif self._task.wants_output and len(self.stdout) <= MAX_OUTPUT_BYTES:
             self.stdout += chunk
 
-    def wait(self) -> int:
+    def wait(self, meanwhile: Callable[[], None]) -> int:
         poll, status = select.poll(), None
         poll.register(self._script, select.POLLOUT)
         for descriptor in self._streams:
             poll.register(descriptor, select.POLLIN)
         self._feed(poll)
         try:
+            meanwhile()
             while self._streams or self._unsent:
                 ready = poll.poll(_LOOK_MS)
                 for descriptor, _ in ready:
@@ -147,16 +130,23 @@ def run(task: Task) -> Any:
             name.encode(): task.render_text(value).encode() for name, value in added.items()
         }
     task.launch(script)
-    bash: _Bash | None = None
-    with task.on_abort(lambda: bash.terminate() if bash else None):
-        bash = _Bash(task, script.encode(), environment)
+    running: _Script | None = None
+    with task.on_abort(lambda: running.terminate() if running else None):
+        try:
+            bash, prelude = task.host.shells.take(environment)
+        except (OSError, ValueError) as error:
+            raise TaskError(f"cannot start bash: {error}") from None
+        running = _Script(task, bash, prelude + script.encode())
         if task.host.aborted:
-            bash.terminate()
-        status = bash.wait()
-    if status or bash.was_aborted:
+            running.terminate()
+        status = running.wait(task.host.shells.prepare_next)
+    if status or running.was_aborted:
         how = f"killed by {signal_name(-status)}" if status < 0 else f"exit status {status}"
         said = (
-            bash.stderr_tail.decode(errors="replace").replace(f"/dev/fd/{SCRIPT}: ", "").strip().splitlines()
+            running.stderr_tail.decode(errors="replace")
+            .replace(f"/dev/fd/{SCRIPT}: ", "")
+            .strip()
+            .splitlines()
         )
         raise TaskError(": ".join([how, "\n".join(said[-5:])]) if said else how)
     return _as_output(bash.stdout, task.args.get("format")) if task.wants_output else None

@@ -13,6 +13,7 @@ from loadplan_machines.language import templates, values
 from loadplan_machines.language.masking import url_passwords
 from loadplan_server.workers.job import Job
 from loadplan_server.workers.secrets import Secrets, TaskSecrets
+from loadplan_server.workers.shells import Shells
 
 MAX_OUTPUT_BYTES = 32 * 2**20
 
@@ -33,6 +34,7 @@ class Host(Protocol):
     """What a task needs of the worker that runs it."""
 
     secrets: Secrets
+    shells: Shells
     spent: bool  # set to have the worker, and all that its tasks left running, ended after this task
 
     @property

@@ -22,8 +22,12 @@ from loadplan_machines.outcome import Outcome
 from loadplan_server.workers import sessions, wire
 from loadplan_server.workers.job import Job
 
-# A job that has waited this long makes the pool grow.
-PATIENCE_S = 0.012
+# So many start as soon as there are jobs for them. Beyond that the pool doubles this often, while jobs wait
+# and its workers are busy.
+FEW_WORKERS = 4
+PATIENCE_S = 0.01
+# A few workers do as many tasks of this length as the engine can order.
+QUICK_S = 0.0005
 RETIRE_S = 2
 # The task's own process group gets its SIGKILL first, from the worker.
 KILL_AFTER_S = wire.GRACE_S + 0.5
@@ -40,6 +44,7 @@ class _Worker:
         self.received = bytearray()
         self.unsent = memoryview(b"")
         self.was_used = True
+        self.is_held = False  # by the same job since the pool last thought of growing
         self.is_open = True
         self.kill_timer: asyncio.TimerHandle | None = None
         self.outcome: Outcome | None = None  # held until nothing is left of it
@@ -67,7 +72,8 @@ class WorkerPool:
         self._workers: dict[int, _Worker] = {}
         self._idle: list[_Worker] = []
         self._busy: dict[str, _Worker] = {}
-        self._waiting: deque[tuple[Job, Mapping[str, str], float]] = deque()
+        self._waiting: deque[tuple[Job, Mapping[str, str]]] = deque()
+        self._looked_at = self._worked_s = 0.0
         self._grow_timer: asyncio.TimerHandle | None = None
         self._retire_timer: asyncio.TimerHandle | None = None
         self._chores: set[asyncio.Task[None]] = set()
@@ -105,10 +111,11 @@ class WorkerPool:
         if self._idle:
             self._assign(self._idle.pop(), job, environment)
             return
-        self._waiting.append((job, environment, self._loop.time()))
+        self._waiting.append((job, environment))
+        if len(self._workers) + len(self._unborn) < min(FEW_WORKERS, len(self._busy) + len(self._waiting)):
+            self._fork()
         if not self._grow_timer:
-            self.warm()
-            self._grow_timer = self._loop.call_later(PATIENCE_S, self._grow)
+            self._look_later()
 
     def abort(self, try_id: str) -> None:
         if worker := self._busy.get(try_id):
@@ -127,7 +134,7 @@ class WorkerPool:
         if environment is not worker.environment:
             worker.environment = environment
             changed = [(os.fsencode(name), os.fsencode(value)) for name, value in environment.items()]
-        worker.try_id, worker.was_used = job.try_id, True
+        worker.try_id, worker.was_used, worker.is_held = job.try_id, True, False
         self._busy[job.try_id] = worker
         self._send(worker, wire.frame(wire.Assignment(job, changed)))
 
@@ -164,6 +171,8 @@ class WorkerPool:
         if isinstance(message, wire.Ask):
             self._do(self._answer(worker, message))
             return
+        if message.took_s > QUICK_S:
+            self._worked_s += message.took_s
         output = unpack(message.output) if message.output else None
         outcome = Outcome(message.status, output, message.error, message.command, message.launched)
         if message.spent:
@@ -199,8 +208,7 @@ class WorkerPool:
 
     def _put_to_use(self, worker: _Worker) -> None:
         if self._waiting:
-            job, environment, _ = self._waiting.popleft()
-            self._assign(worker, job, environment)
+            self._assign(worker, *self._waiting.popleft())
         else:
             self._idle.append(worker)
             self._retire_timer = self._retire_timer or self._loop.call_later(RETIRE_S, self._retire)
@@ -208,12 +216,22 @@ class WorkerPool:
     # Growing and shrinking
 
     def _grow(self) -> None:
+        """Jobs also wait while the engine is the bottleneck, and then more workers would only slow it."""
         self._grow_timer = None
         if not self._waiting:
             return
-        if self._loop.time() - self._waiting[0][2] >= PATIENCE_S and not self._unborn:
+        period_s = self._loop.time() - self._looked_at
+        held = sum(worker.is_held for worker in self._busy.values())
+        working = held + self._worked_s / period_s
+        if not self._unborn and working >= len(self._busy) / 2:
             for _ in range(min(len(self._waiting), max(len(self._busy), 1))):
                 self._fork()
+        self._look_later()
+
+    def _look_later(self) -> None:
+        self._looked_at, self._worked_s = self._loop.time(), 0.0
+        for worker in self._busy.values():
+            worker.is_held = True
         self._grow_timer = self._loop.call_later(PATIENCE_S, self._grow)
 
     def _retire(self) -> None:

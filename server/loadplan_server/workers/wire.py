@@ -32,6 +32,7 @@ class Ended(Struct, array_like=True, tag=3):
     error: str = ""
     command: str = ""
     launched: bool = True
+    took_s: float = 0
     spent: bool = False  # the task left something behind, so the worker's whole session must end
 
 

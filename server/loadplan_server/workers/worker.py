@@ -12,6 +12,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -30,6 +31,7 @@ from loadplan_server.workers.log_file import LogFile
 from loadplan_server.workers.mask import encode
 from loadplan_server.workers.modules import UserModules
 from loadplan_server.workers.secrets import Secrets, is_secret
+from loadplan_server.workers.shells import TRY_VARIABLES, Shells
 
 MAX_SHOWN_CHARS = 4000
 _PR_SET_CHILD_SUBREAPER = 36
@@ -39,15 +41,6 @@ _libc = ctypes.CDLL(None)
 
 def _python_path(environment: Any) -> list[str]:
     return [os.path.abspath(part) for part in environment.get("PYTHONPATH", "").split(os.pathsep) if part]
-
-
-def _has_children() -> bool:
-    try:
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
-    except ChildProcessError:
-        return False
-    return True
 
 
 class _Printer(io.FileIO):
@@ -84,6 +77,7 @@ class Worker:
         self._on_abort: list[Callable[[], object]] = []
         self._is_interruptible = False
         self.secrets = Secrets({}, home)
+        self.shells = Shells()
         self.spent = False
 
     def run(self) -> None:
@@ -126,11 +120,8 @@ class Worker:
     def _enter(self, job: Job) -> None:
         if os.environb._data != self._environment:  # type: ignore[attr-defined]  # 30 times as fast as by keys
             self._restore_environment()
-        for name, value in (
-            (b"LOADPLAN_TRY_ID", job.try_id),
-            (b"LOADPLAN_RUN_ID", job.run_id),
-            (b"LOADPLAN_STEP", job.step),
-            (b"LOADPLAN_ATTEMPT", str(job.attempt)),
+        for name, value in zip(
+            TRY_VARIABLES, (job.try_id, job.run_id, job.step, str(job.attempt)), strict=True
         ):
             os.environb[name] = self._environment[name] = value.encode()
         os.umask(self._umask)
@@ -138,6 +129,8 @@ class Worker:
             os.chdir(job.workdir)
         except OSError as error:
             raise TaskError(f"cannot enter the workdir {job.workdir}: {error.strerror}") from None
+        if job.kind != "shell":
+            self.shells.drop_spare()
         # Only a Python task finds modules in the workdir, where a user's csv.py would break our own kinds.
         if job.kind == "python":
             self._modules.prepare([job.workdir, *self._python_path], job.generation)
@@ -147,6 +140,7 @@ class Worker:
     def _perform(self, job: Job) -> wire.Ended:
         if self._lease and self._lease.left_s() <= 0:
             return wire.Ended("interrupted", error="the lease ran out before it began", launched=False)
+        began = time.monotonic()
         task = self._task = Task(job, self)
         try:
             ended = wire.Ended("succeeded", self._output_of(task))
@@ -156,10 +150,11 @@ class Worker:
             os._exit(0)
         self._modules.note_imports()
         ended.launched = task.launched
-        ended.spent = self.spent = self.spent or _has_children() or self._is_spoilt()
+        ended.spent = self.spent = self.spent or self.shells.has_other_children() or self._is_spoilt()
         if ended.spent:
             sessions.end([self._pid], wire.GRACE_S, but=self._pid)
         self._close_log()
+        ended.took_s = time.monotonic() - began
         return ended
 
     def _is_spoilt(self) -> bool:

@@ -6,7 +6,7 @@ thing: what must run is `pending`, and the flow passes over whatever is done.
 
 from typing import NamedTuple
 
-from loadplan_machines.core import steps
+from loadplan_machines.core import loading, steps
 from loadplan_machines.core.journal import move, save
 from loadplan_machines.core.tree import Node, Run
 from loadplan_machines.language.definition import Step
@@ -70,12 +70,15 @@ class Fates:
 
     def discard(self, node: Node, notice: str = "") -> None:
         """Start afresh whatever marks there are, as they were meant for other work."""
+        leaves_traces = any(inner.writes or inner.child_run for inner in node.subtree())
         for inner in node.subtree():
             if inner.mark or inner.child_marks:
                 inner.mark = inner.child_marks = None
                 if inner.state == "skipped":
                     move(inner, "unskip", to="pending", note=f"its mark is dropped: {notice}")
         self.afresh(node, "")
+        if leaves_traces:
+            loading.derive_data(self.run)
 
     def _stay_marked(self, node: Node, fate: str) -> None:
         assert node.mark
@@ -165,6 +168,10 @@ class Fates:
 
     def _resume_serial(self, node: Node, *, whole_step: bool) -> None:
         point, jump = self._resume_point(node), ""
+        former = self.formers.get(node.path)
+        if former and former.spec.kind == "serial" and former.first_unfinished is not None:
+            # If that step is gone, the one at the point comes after it.
+            whole_step |= former.spec.steps[former.first_unfinished].name not in node.spec.positions
         for index in range(node.child_count) if self.formers else sorted(node.children):
             child = node.child(index)
             if child.spec.name == jump or not (self._is_new(child) or child.state == "skipped"):

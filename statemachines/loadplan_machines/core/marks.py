@@ -80,7 +80,7 @@ def place(run: Run, path: str, mark: Mark) -> None:
     if node.mark:
         node.mark.output = output or node.mark.output
         move(node, "skip", reason="operator", actor=mark.actor, note=mark.note)
-        if output and (node.mark.unfinished or not node.owed):
+        if output and (node.mark.unfinished or node.writes or not node.owed):
             scopes.write(node, output)
         return
     if node.queued:

@@ -115,7 +115,10 @@ def restart(run: Run, request: Restart, overrides: Mapping[str, Any], call: Node
     if start:
         _start_from(fates, run.root, *start, request)
     else:
-        only_finally_is_left = run.root.state == "succeeded"
+        root = run.root  # It is still resuming if the last attempt was stopped in the queue.
+        only_finally_is_left = root.state == "succeeded" or (
+            root.resuming and all(step.state in DONE and not step.owed for step in root.children.values())
+        )
         fates.resume(run.root, "failed_step" if request.whole_step else "from_failure" * only_finally_is_left)
     for holder in run.holders.values():
         if holder.zone != UNDO:
@@ -235,6 +238,10 @@ def _plan_calls(run: Run, nodes: list[Node], request: Restart, in_calls: dict[No
                 request.actor, request.note, (), from_step, request.latest, whole_step
             )
         for path in in_calls.get(node, ()):
+            if node.state != "pending" and node.child_run and not node.child_restart:
+                step = addressing.follow(run.core.run(node.child_run), path)
+                if step and step.state in DONE and not step.mark:
+                    raise WrongState(f"this restart would not run '{node.path}/{path}', so it cannot skip it")
             target = addressing.follow(run.core.run(node.child_run), path) if in_place else None
             if node.child_restart and target:
                 node.child_restart = replace(node.child_restart, skip=(*node.child_restart.skip, path))

@@ -4,6 +4,7 @@ A step's record keeps what it wrote, and when. A scope's variables are those wri
 forgets a step's writes simply by clearing its record.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from operator import itemgetter
@@ -60,28 +61,36 @@ def write(node: Node, values: Packed) -> None:
     _apply(node.scope, node.written_seq, values.value)
 
 
+def _order_of_writing(node: Node) -> tuple[int, int, list[float]]:
+    """Passing a step makes no event, so writes can share a sequence number. Then the flow's order counts."""
+    way = (node, *node.ancestors())
+    return node.written_seq, 0, [step.index if step.index >= 0 else math.inf for step in reversed(way)]
+
+
 def write_again(node: Node) -> None:
     """Let what a step that does not run has written, and the steps inside it, take effect once more."""
     writers = [inner for inner in node.subtree() if inner.writes and inner.scope is node.scope]
-    values: dict[str, Any] = {}
-    for writer in sorted(writers, key=lambda inner: inner.written_seq):
-        values |= writer.writes.value if writer.writes else {}
-    if node.mark and node.mark.output:
-        values |= node.mark.output.value
-    if values:
-        write(node, Packed.of(values))
+    for writer in sorted(writers, key=_order_of_writing):
+        assert writer.writes
+        values = dict(writer.writes.value)
+        for given in node.run.given if node.mark and not node.scope.parent else ():
+            if given.seq >= writer.written_seq:  # T7: a skip does not undo an override
+                values |= {name: value for name, value in given.values.value.items() if name in values}
+        write(writer, Packed.of(values))
+    if node.mark and node.mark.output and not node.writes:
+        write(node, node.mark.output)
 
 
 def rebuild(run: Run, nodes: list[Node]) -> None:
     """Derive every scope's variables from the records."""
     # Of two writes at one sequence number, the operator's counts.
-    writes = [(given.seq, 1, run.root, given.values) for given in run.given]
+    writes = [((given.seq, 1, list[float]()), run.root, given.values) for given in run.given]
     for node in nodes:
         if node.written is not None:
             node.written = node.history = None
         if node.writes:
-            writes.append((node.written_seq, 0, node.scope, node.writes))
-    for seq, _, scope, values in sorted(writes, key=itemgetter(0, 1)):
+            writes.append((_order_of_writing(node), node.scope, node.writes))
+    for (seq, _, _), scope, values in sorted(writes, key=itemgetter(0)):
         _apply(scope, seq, values.value)
 
 

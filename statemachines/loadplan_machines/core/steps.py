@@ -93,6 +93,8 @@ def skip_busy(node: Node) -> None:
     stop_waiting(node)
     node.reason = "operator"
     move(node, "skip", reason="operator", actor=node.mark.actor, note=node.mark.note)
+    if node.spec.undo and node.launched:
+        undo_records.make(node)
     pass_by(node, chosen=True)
     leave_parent(node)
 
