@@ -149,4 +149,4 @@ def run(task: Task) -> Any:
             .splitlines()
         )
         raise TaskError(": ".join([how, "\n".join(said[-5:])]) if said else how)
-    return _as_output(bash.stdout, task.args.get("format")) if task.wants_output else None
+    return _as_output(running.stdout, task.args.get("format")) if task.wants_output else None

@@ -1,6 +1,6 @@
 """Starting bash, which takes longer than most scripts do.
 
-While a worker runs one script after another, it starts the next bash during the current one. That bash has run
+While a worker runs one script after another, it starts the next bash during the current one. That has run
 nothing yet: it waits for its script, and is used only if it started just as a fresh one would now.
 """
 

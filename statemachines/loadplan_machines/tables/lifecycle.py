@@ -30,7 +30,7 @@ class _Transition(Transition):
 
     def execute(self, event_data: EventData) -> bool:
         assert self.dest
-        if event_data.args[0] not in ("", self.dest):
+        if event_data.args not in (("",), (self.dest,)):
             return False
         event_data.machine.set_state(self.dest, event_data.model)
         return True
