@@ -27,7 +27,7 @@ class EventStream:
         self.begun = False
 
     async def message(self, message: Message) -> None:
-        await self._write(b"event: message\ndata: %s\n\n" % message_json(message))
+        await self._write(b"event: message\ndata: %s\n\n" % await message_json(message))
         # Writing does not yield while the socket has room, and a long replay must not hold up the engine.
         await asyncio.sleep(0)
 
@@ -77,7 +77,7 @@ class BridgedCall(Response):
             return
         outcome = call.result()
         if isinstance(outcome, Message):
-            await json_response(message_json(outcome))(scope, receive, send)
+            await json_response(await message_json(outcome))(scope, receive, send)
         elif outcome and not events.begun:
             await refusal_response(outcome)(scope, receive, send)
         else:

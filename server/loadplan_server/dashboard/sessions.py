@@ -88,7 +88,7 @@ class Sessions:
     async def _write(self, changes: dict[str, Grant | None]) -> None:
         def change(core: "Core") -> str:
             for name, grant in changes.items():
-                core.journal.put(RECORD_KIND, name, grant and msgspec.json.encode(grant))
+                core.journal.put(RECORD_KIND, name, msgspec.json.encode(grant) if grant else None)
             return ""
 
         await self._engine.submit(change)

@@ -1,5 +1,7 @@
 """Messages and refusals as HTTP bodies."""
 
+import asyncio
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,6 +13,9 @@ from starlette.responses import Response
 
 from loadplan_machines.errors import Invalid, Refusal
 from loadplan_server.api.statuses import code_of, status_of
+
+# Conversion is pure Python, and a larger message would hold up the engine's loop for many milliseconds.
+LARGE_MESSAGE_BYTES = 32 * 1024
 
 # The mapping that google.rpc.Code documents.
 HTTP_STATUSES = {
@@ -52,8 +57,10 @@ def parse_message(body: bytes, kind: type[Message]) -> Message:
         raise Invalid(f"the body is not a {kind.DESCRIPTOR.name} in JSON: {error}") from None
 
 
-def message_json(message: Message) -> bytes:
-    return msgspec.json.encode(json_format.MessageToDict(message, always_print_fields_with_no_presence=True))
+async def message_json(message: Message) -> bytes:
+    convert = partial(json_format.MessageToDict, message, always_print_fields_with_no_presence=True)
+    is_large = message.ByteSize() > LARGE_MESSAGE_BYTES
+    return msgspec.json.encode(await asyncio.to_thread(convert) if is_large else convert())
 
 
 def refusal_json(refusal: Refusal) -> bytes:
