@@ -291,3 +291,22 @@ def test_outputs_supplied_for_neighbours_keep_their_order_across_a_restart(sim):
     sim.play(fail=["c"])
     sim.restart()
     assert sim.seen_by("c") == {"vars": {"v": "second"}}
+
+
+def test_the_preview_does_not_trust_a_skipped_steps_jump_that_another_may_land_behind(sim):
+    steps = [task("a", on_success={"goto": "c"}), task("b", on_success="stop"), task("c")]
+    failed(sim, pipeline(*steps), "a")
+    assert sim.restart(skip=["b"])["c"] == "run"
+    assert sim.play() == ["a", "c"]
+
+
+def test_a_kept_calls_new_child_gets_the_variables_of_its_time_after_they_were_written_again(sim):
+    call = {"name": "c", "call": "kid", "mode": "async", "with": {"v": "{{ vars.v }}"}}
+    steps = [task("first"), group("g", "serial", {"set": {"v": 2}}, call)]
+    kid = pipeline(task("a", shell="x {{ vars.v }}"), name="kid", vars={"v": 0})
+    sim.start(pipeline(*steps, vars={"v": 1}), kid)
+    sim.play(fail=["a"])
+    sim.restart(from_step="first", skip=["g"])
+    sim.play(fail=["a"])
+    sim.restart()
+    assert sim.seen_by("a") == {"vars": {"v": 2}}

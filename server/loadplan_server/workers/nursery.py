@@ -44,6 +44,7 @@ class Nursery:
         except ConnectionError:
             pass
         finally:
+            signal.set_wakeup_fd(-1)
             sessions.end(self._workers)
             for pid in self._workers:
                 (self._pids / str(pid)).unlink(missing_ok=True)

@@ -121,7 +121,9 @@ class Core:
         is_live = run.state in LIVE
         (self.ended if is_live else self.live).pop(run.id, None)
         (self.live if is_live else self.ended)[run.id] = run
-        for found, belongs in ((self.active, run.state in ACTIVE), (self.queued, run.state == "queued")):
+        # Stopped runs leave the line at once, or each that ends would look past all the others.
+        is_in_line = run.state == "queued" and not run.stop
+        for found, belongs in ((self.active, run.state in ACTIVE), (self.queued, is_in_line)):
             if belongs:
                 found[run.pipeline].setdefault(run)
             else:

@@ -1,5 +1,6 @@
 """From stored records back to a run in memory."""
 
+import gc
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,14 @@ if TYPE_CHECKING:
 
 def load(core: "Core", history: Iterable[bytes], attempt: int = 0) -> Run:
     """A run as it stands or, given an attempt, as it stood when that ended."""
+    gc.disable()  # Nothing here is garbage, and tracing it as it grows would be a third of the time.
+    try:
+        return _load(core, history, attempt)
+    finally:
+        gc.enable()
+
+
+def _load(core: "Core", history: Iterable[bytes], attempt: int) -> Run:
     whole = Changes()
     for changes in map(decode_changes, history):
         whole.run = changes.run or whole.run
@@ -55,14 +64,14 @@ def _grow(run: Run, records: dict[str, Node]) -> None:
     placed: dict[str, Node | None] = {"": run.root}
 
     def attach(path: str) -> Node | None:
-        if path in placed:
-            return placed[path]
         above, _, name = path.rpartition("/")
-        node = placed[path] = _hang(run, attach(above), name, records.get(path) or Node(path))
+        parent = placed[above] if above in placed else attach(above)
+        node = placed[path] = _hang(run, parent, name, records.get(path) or Node(path))
         return node
 
     for path in records:
-        attach(path)
+        if path not in placed:
+            attach(path)
     for node in derive_data(run):
         if node.busy:
             _derive_counts(node)

@@ -47,6 +47,7 @@ class Preview:
         self._changes_the_question = has_overrides or request.latest
         self._prefix = prefix
         self._jump = ""  # one that the flow is sure to take, as its step does not run
+        self._landings: set[str] = set()  # where the steps that run may jump to
         self._steps: list[PlannedStep] = []
 
     def steps(self) -> list[PlannedStep]:
@@ -77,7 +78,7 @@ class Preview:
         self, path: str, spec: Step, node: Node | None, default: Decision, *, is_sure: bool
     ) -> None:
         for name, child_spec, child in self._children(spec, node):
-            if name == self._jump and spec.kind == "serial":
+            if (name == self._jump or name in self._landings) and spec.kind == "serial":
                 self._jump = ""
             self._list(join(path, name), child_spec, child, default, is_sure=is_sure)
 
@@ -93,6 +94,8 @@ class Preview:
         elif node and node.mark:
             decision = Decision("skip", f"skipped by {node.mark.actor}")
         self._steps.append(PlannedStep(join(self._prefix, path), *decision))
+        if decision.action == "run":
+            self._landings |= {spec.on_success, spec.on_failure}
         if spec.kind == "approval" and decision.action != "run" and self._changes_the_question:
             require_approver(
                 spec, path, self._request.actor, "keep, under other variables or another version,"

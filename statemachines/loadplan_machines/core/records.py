@@ -104,6 +104,7 @@ class StepRecord(Struct, omit_defaults=True, eq=False, dict=True):
     owed: bool = False  # it will not run, but the flow has yet to pass it
     writes: Packed | None = None
     written_seq: int = 0
+    first_written_seq: int = 0  # earlier, if the flow has since passed it and so written that again
 
     # A task
     queued: bool = False

@@ -56,6 +56,7 @@ def typed(run: Run, values: Mapping[str, Any]) -> Packed:
 
 
 def write(node: Node, values: Packed) -> None:
+    node.first_written_seq = (node.first_written_seq or node.written_seq) if node.writes else 0
     node.writes, node.written_seq = values, node.run.core.journal.seq
     save(node)
     _apply(node.scope, node.written_seq, values.value)
@@ -89,7 +90,10 @@ def rebuild(run: Run, nodes: list[Node]) -> None:
         if node.written is not None:
             node.written = node.history = None
         if node.writes:
-            writes.append((_order_of_writing(node), node.scope, node.writes))
+            order = _order_of_writing(node)
+            writes.append((order, node.scope, node.writes))
+            if node.first_written_seq:  # for a kept call, whose new child sees the variables of its time
+                writes.append(((node.first_written_seq, *order[1:]), node.scope, node.writes))
     for (seq, _, _), scope, values in sorted(writes, key=itemgetter(0)):
         _apply(scope, seq, values.value)
 
