@@ -19,7 +19,7 @@ def command_s(*arguments: str, home: str = "home", pause_s: float = 0) -> float:
     times = []
     for _ in range(TIMES):
         began = time.perf_counter()
-        subprocess.run([LOADPLAN, *arguments], env=environment, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run([LOADPLAN, *arguments], env=environment, capture_output=True, check=True)
         times.append(time.perf_counter() - began)
         time.sleep(pause_s)  # for an on-demand engine to be gone
     return statistics.median(times)

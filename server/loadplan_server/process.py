@@ -11,7 +11,8 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # Each worker and connection takes a few, and macOS starts a process with 256. This is its ceiling.
 OPEN_FILES = 10_240
 # Python's 700 would trace a large run's steps again and again while they are created.
-ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+# The middle generation is collected often, as its pause grows with what has piled up in it.
+COLLECTION_THRESHOLDS = (10_000, 1, 25)
 
 
 def run_process(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
@@ -24,7 +25,7 @@ def run_process(main: Callable[[asyncio.Event], Awaitable[None]]) -> None:
         # Or gRPC logs every failed handshake. This does not show in `os.environ`, which tasks get.
         os.putenv("GRPC_VERBOSITY", "ERROR")
     gc.freeze()
-    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*COLLECTION_THRESHOLDS)
     asyncio.run(_with_signals(main))
 
 

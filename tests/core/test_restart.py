@@ -310,3 +310,11 @@ def test_a_kept_calls_new_child_gets_the_variables_of_its_time_after_they_were_w
     sim.play(fail=["a"])
     sim.restart()
     assert sim.seen_by("a") == {"vars": {"v": 2}}
+
+
+def test_the_preview_shows_the_child_that_restarts_inside_a_skipped_group(sim):
+    call = {"name": "c", "call": "kid", "mode": "async", "restart": "failed_task"}
+    sim.start(pipeline(group("g", "serial", call, task("t"))), pipeline(task("k"), name="kid"))
+    sim.play(fail=["k", "t"])
+    assert sim.restart(skip=["g"])["g/c/k"] == "run"
+    assert sim.play() == ["k"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -26,7 +27,11 @@ log = logging.getLogger(__name__)
 async def backup(engine: Engine) -> AsyncGenerator[bytes, None]:
     if not isinstance(engine.store, SqliteStore):
         raise WrongState("this engine's store is in PostgreSQL; back it up with pg_dump")
-    with tempfile.TemporaryDirectory(dir=engine.home, prefix="backup-") as folder:
+    ours = f".backup-{os.getpid()}-"
+    for folder_of_dead_engine in engine.home.glob(".backup-*"):
+        if not folder_of_dead_engine.name.startswith(ours):
+            shutil.rmtree(folder_of_dead_engine, ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=engine.home, prefix=ours) as folder:
         target = Path(folder, "copy")
         try:
             await asyncio.to_thread(copy, engine.store.path, target)

@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple, Protocol
 
+from msgspec import DecodeError
+
 from loadplan_machines.core.core import Core, Settings
 from loadplan_machines.core.journal import Batch
 from loadplan_machines.core.records import Event
@@ -82,7 +84,10 @@ class Writer:
         return bool(self._commands or self._outcomes)
 
     def open(self) -> None:
-        self._read_core()
+        try:
+            self._read_core()
+        except DecodeError as error:
+            raise self.store.damage(error) from None
         self.history = (self.store.record("store", "history") or secrets.token_hex(8).encode()).decode()
         self.turn()
 

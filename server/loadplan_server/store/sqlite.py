@@ -26,6 +26,12 @@ def open_read_only(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
 
 
+def _damaged(path: Path, why: Exception) -> str:
+    return (
+        f"the store {path} is damaged ({why}) and was left untouched; `loadplan restore` puts a backup back"
+    )
+
+
 def check(path: Path, *, every_page: bool) -> bool:
     """Refuse a file that this release must not write to, and tell whether it is still empty."""
     try:
@@ -46,10 +52,7 @@ def check(path: Path, *, every_page: bool) -> bool:
     except sqlite3.OperationalError as error:
         raise WrongState(f"cannot open the store {path}: {error}") from None
     except sqlite3.DatabaseError as error:
-        raise WrongState(
-            f"the store {path} is damaged ({error}) and was left untouched;"
-            " `loadplan restore` puts a backup back"
-        ) from None
+        raise WrongState(_damaged(path, error)) from None
     return False
 
 
@@ -81,10 +84,17 @@ class SqliteStore(Store):
         finally:
             os.close(folder)
 
+    def damage(self, why: Exception) -> ArchiveError:
+        return ArchiveError(_damaged(self.path, why))
+
     def _read(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:
             return self._db.execute(query, parameters).fetchall()
         except sqlite3.DatabaseError as error:
+            if (
+                type(error) is sqlite3.DatabaseError
+            ):  # SQLITE_CORRUPT or SQLITE_NOTADB; others have subclasses
+                raise self.damage(error) from None
             raise ArchiveError(f"cannot read the store {self.path}: {error}") from None
 
     def _write(self, statements: Sequence[Statement]) -> None:

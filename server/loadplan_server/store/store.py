@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from loadplan_machines.core.journal import Batch, decode_run, encode
 from loadplan_machines.core.tree import Run
+from loadplan_machines.errors import ArchiveError
 from loadplan_machines.tables.run import LIVE
 
 FORMAT = 1
@@ -81,6 +82,10 @@ class Store(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def damage(self, why: Exception) -> ArchiveError:
+        """The error to raise when what was read makes no sense."""
+        return ArchiveError(f"the store is damaged ({why})")
 
     def find_end(self) -> int:
         """The last stored sequence number. Call it before the first commit, and after one that failed."""

@@ -102,7 +102,8 @@ class Preview:
             )
         if node and node.owed and not node.mark:
             marks.guard_approvals(node.run, path, self._request.actor, "keep", approved_too=True)
-        if node and node.child_restart and decision.action != "skip" and not self._jump:
+        # T5: a kept call's child is restarted at once, even inside a skipped group.
+        if node and node.child_restart and (node.state == "succeeded" or decision.action != "skip"):
             self._list_child(node)
         if spec.steps:
             inner = default if default.action == "run" else decision
