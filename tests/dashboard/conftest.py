@@ -42,7 +42,9 @@ def visit(browser):
             errors.append(message.text)
 
     def open_page(site, place="", *, token=None, signed_in=True, **options):
-        context = browser.new_context(**{"viewport": {"width": 1400, "height": 900}, **options})
+        # With no GPU, a spinner in each tab would keep the cores busy.
+        defaults = {"viewport": {"width": 1400, "height": 900}, "reduced_motion": "reduce"}
+        context = browser.new_context(**defaults | options)
         context.on("weberror", lambda event: errors.append(event.error.stack))
         context.on("console", on_console)
         contexts.append(context)
