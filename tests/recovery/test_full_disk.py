@@ -1,13 +1,11 @@
 """A real server whose home is a small tmpfs, in a mount namespace of its own."""
 
 import contextlib
-import itertools
 import shutil
 import signal
 import subprocess
 from pathlib import Path
 
-import grpc
 import pytest
 
 from loadplan import Client
@@ -65,12 +63,11 @@ class SmallDisk:
         with contextlib.suppress(OSError), (self.home / "filler").open("wb", buffering=0) as filler:
             while filler.write(bytes(4096)):
                 pass
-        for count in itertools.count():
-            try:
-                self.wire.StartRun(pipeline="ballast", id=f"b{count}")
-            except grpc.RpcError as error:
-                assert (error.code().name, "full" in error.details()) == ("UNAVAILABLE", True), error
-                return [f"b{number}" for number in range(count)]
+        accepted = []
+        while not (error := (call := self.wire.begin("StartRun", pipeline="ballast")).exception()):
+            accepted.append(call.result().run.id)
+        assert (error.code().name, "disk is full" in error.details()) == ("UNAVAILABLE", True), error
+        return accepted
 
     def make_room(self):
         (self.home / "filler").unlink()
