@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 DONE = ("succeeded", "ignored", "skipped")
 UNFINISHED = ("failed", "stopped")
-KINDS = ("shell", "set", "fail", "serial", "parallel", "case", "for_each", "call", "wait")
+KINDS = ("shell", "set", "serial", "parallel", "case", "for_each", "call", "wait")
 END = "@end"  # where `stop` jumps to
 
 # The few expressions that the random pipelines use. One that cannot be evaluated raises LookupError.
@@ -89,13 +89,13 @@ class Run:
         for record in reversed(self.records()):
             record.undo.resume()
             if not record.undo.succeeds():
-                record.step.state = "undo_failed"
-                self.state = "rollback_failed"
-                return
+                return self.end_rollback("rollback_failed")
             self.world.records.remove(record)
-            record.step.was_undone = True
+        return self.end_rollback("rolled_back")
+
+    def end_rollback(self, state):
         for run in self.family():
-            run.state = "rolled_back"
+            run.state = "rolled_back" if run.state == "rolled_back" else state
 
     def warnings(self):
         steps = list(self.root.walk())
@@ -117,7 +117,10 @@ class Step:
         self.covered = None  # while it is marked: the state and reason under the mark
         self.holds_place = False  # marked while unfinished, and not passed since
         self.was_passed = False
-        self.was_undone = False
+        self.supplied = None  # by `skip --output`
+        self.put_off = None  # what a restart would have done to it, but for the mark
+        self.called_with = None
+        self.launches = 0  # of tasks and child runs in it, but not in a handler
         self.clear()
 
     def clear(self):
@@ -126,12 +129,19 @@ class Step:
         self.written = {}
         self.jump = self.chosen = self.items = self.child = self.settled_by = self.origin = None
         self.when_failed = False
+        self.is_resuming = False  # pending, as the flow has not come back to it yet
         self.tolerated = 0
 
     def walk(self):
         yield self
         for child in self.children:
             yield from child.walk()
+
+    def listed(self):
+        """The steps inside it, without what is left of a loop that has yet to fix its list again."""
+        for child in self.children if self.kind != "for_each" or self.items is not None else []:
+            yield child
+            yield from child.listed()
 
     def lineage(self):
         return [self, *(self.parent.lineage() if self.parent else [])]
@@ -167,7 +177,11 @@ class Step:
     def write_again(self):
         steps = [step for step in self.walk() if step.written]
         for step in sorted(steps, key=lambda step: min(stamp for stamp, _ in step.written.values())):
-            step.write({name: value for name, (_, value) in step.written.items()})
+            writes = dict(step.written)
+            if self.covered and not any(outer.is_item for outer in step.lineage()):
+                # A skip does not undo an override.
+                writes = {name: max(write, self.run.given[name]) for name, write in writes.items()}
+            step.write({name: value for name, (_, value) in writes.items()})
 
     def nearest(self, attribute):
         found = (getattr(step, attribute) for step in self.lineage())
@@ -182,21 +196,33 @@ class Step:
     def afresh(self):
         if self.covered:
             self.keep()
-            self.plan, self.was_passed = "afresh", False
+            self.plan, self.was_passed, self.put_off = "afresh", False, Step.afresh
         else:
             self.clear()
             for child in self.children:
                 child.afresh()
 
+    def discard(self):
+        for step in self.walk():
+            step.covered, step.holds_place = None, False
+        self.afresh()
+
     def is_unfinished(self):
-        return self.state in UNFINISHED or self.holds_place
+        return self.state in UNFINISHED or self.holds_place or self.is_resuming
+
+    def reopen(self):
+        self.plan = "afresh" if self.when_failed else "resume"
+        self.state, self.reason, self.is_resuming, self.written = "pending", "", True, {}
 
     def resume(self):
-        if self.covered or self.state == "pending":
-            self.keep() if self.covered else self.afresh()
-            self.plan, self.was_passed = "resume" if self.holds_place else "afresh", False
+        if not self.is_unfinished():
+            self.afresh()
             return
-        self.plan = "afresh" if self.when_failed else "resume"
+        if self.covered:
+            self.keep()
+            self.plan, self.was_passed, self.put_off = "resume", False, Step.resume
+            return
+        self.reopen()
         default = "all_children" if self.kind == "parallel" else ""
         if self.kind == "case" and (self.chosen is None or self.chosen.when_failed):
             self.chosen = None
@@ -215,7 +241,11 @@ class Step:
                 child.resume_if_not_done()
 
     def resume_if_not_done(self):
-        self.keep() if self.state in DONE and not self.holds_place else self.resume()
+        """A step that was to be kept once, and was never reached, is still to be done."""
+        is_done = self.state in DONE and not self.holds_place and self.plan != "keep once"
+        self.keep() if is_done else self.resume()
+        if is_done and self.covered and not self.was_passed:
+            self.plan = "afresh"  # The flow has yet to pass the mark.
 
     def resume_serial(self, treat_first):
         is_past = False
@@ -238,8 +268,12 @@ class Step:
         return self.state == "succeeded"
 
     def skip(self, reason):
-        if not self.covered and self.plan not in ("keep", "keep once"):
-            self.state, self.reason = "skipped", reason
+        if self.covered:
+            self.holds_place, self.was_passed = False, True
+        elif self.plan in ("keep", "keep once"):
+            self.plan = "keep"
+        else:
+            self.state, self.reason, self.is_resuming = "skipped", reason, False
 
     def is_wanted(self):
         return self.spec.get("enabled", True) and self.evaluate(self.spec.get("when", True))
@@ -248,41 +282,44 @@ class Step:
         route = self.spec.get(key, default)
         return route["goto"] if isinstance(route, dict) else {"continue": None, "stop": END}.get(route, route)
 
-    def visit(self, *, is_chosen=False):
+    def visit(self):
         """Gives None to go on, "raise", or where to jump."""
         if self.plan == "keep":
             return None
         if self.plan == "keep once":
+            self.plan = "keep"
             self.write_again()
             return self.jump
-        needs_check = self.plan == "afresh" and not is_chosen
         if self.covered:
-            return self.pass_mark(needs_check)
+            return self.pass_mark()
+        self.is_resuming = False
         self.when_failed, self.origin, self.jump, self.tolerated = False, None, None, 0
         try:
-            if needs_check and not self.is_wanted():
+            if self.plan == "afresh" and not (self.is_wanted() or self.parent.kind == "case"):
                 return self.skip("condition" if self.spec.get("enabled", True) else "disabled")
         except LookupError:
             self.when_failed = True
             return self.end("error", launched=False)
-        tries_before = len(self.run.world.tries)
+        launches_before = self.launches
         try:
             failure = getattr(self, f"do_{self.kind}")()
         except LookupError:
             failure = "error"
         if self.parent is None and not self.await_children(self.unsettled(), 0):
             failure = failure or "child"
-        return self.end(failure, launched=len(self.run.world.tries) > tries_before)
+        return self.end(failure, launched=self.launches > launches_before)
 
-    def pass_mark(self, needs_check):
+    def pass_mark(self):
         self.holds_place, self.was_passed = False, True
-        try:
-            if needs_check and not self.is_wanted():
-                return None
-        except LookupError:
-            pass
+        if self.parent.kind != "case" and not self.matches():
+            return None
         self.write_again()
+        self.supply_output()
         return self.route("on_success", "continue")
+
+    def supply_output(self):
+        if self.supplied is not None and not self.written:
+            self.write_output(self.supplied)
 
     def end(self, failure, *, launched):
         self.state, self.reason = ("failed", failure) if failure else ("succeeded", "")
@@ -306,22 +343,27 @@ class Step:
         if handler.succeeds() and exception.get("then") == "ignore":
             self.state = "ignored"
 
+    def launch(self):
+        for step in self.lineage() if "@" not in self.path else []:
+            step.launches += 1
+
     # Each kind gives the reason for its failure, or None.
 
     def do_shell(self):
+        self.launch()
         world, key = self.run.world, (self.run.name, self.path)
+        item = self.nearest("item") if "item" in self.spec["shell"] else None
+        error_step = self.nearest("error_step")
         for _ in range(1 + self.spec.get("retry", 0)):
-            world.tries.append(Try(*key, self.values(), self.nearest("item"), self.nearest("error_step")))
+            world.tries.append(Try(*key, self.values(), item, error_step))
             world.try_counts[key] += 1
             if (output := world.script(*key, world.try_counts[key])) is not None:
                 return self.write_output(output)
         return "error"
 
     def do_set(self):
+        self.launch()
         self.write({name: self.evaluate(value) for name, value in self.spec["set"].items()})
-
-    def do_fail(self):
-        return "error"
 
     def verdict(self, children, max_errors=0):
         failed = [child for child in children if child.state == "failed"]
@@ -347,7 +389,9 @@ class Step:
             self.chosen = next((child for child in self.children if child.matches()), None)
             for child in self.children:
                 if child is not self.chosen:
-                    child.skip("condition" if child.spec.get("enabled", True) else "disabled")
+                    if child.plan == "keep once":
+                        child.discard()
+                    child.skip("condition")
         if self.chosen and (target := self.chosen.visit()) != "raise":
             self.jump = target
         return self.verdict(self.children)
@@ -384,6 +428,8 @@ class Step:
         return self.write_output([{name: value for name, (_, value) in each} for each in writes])
 
     def do_call(self):
+        self.launch()
+        self.called_with = self.values(), next(self.run.world.clock)
         if self.child is None or self.spec["mode"] != "sync":
             self.start_child()
         else:
@@ -394,9 +440,14 @@ class Step:
             return "child"
         return self.write_output(self.child.root.values())
 
-    def start_child(self, given=None):
-        if given is None:
-            given = {name: self.evaluate(value) for name, value in self.spec["with"].items()}
+    def start_child(self):
+        """Even in place of a kept call's child, it gets the variables of the call's time, and overrides."""
+        values, called_at = self.called_with
+        overrides = {name: value for name, (stamp, value) in self.run.given.items() if stamp > called_at}
+        items = [step for step in self.lineage() if step.is_item]
+        shadowed = {name for item in items for name, (stamp, _) in item.writes_within() if stamp < called_at}
+        values = values | {name: value for name, value in overrides.items() if name not in shadowed}
+        given = {name: EXPRESSIONS[text](values) for name, text in self.spec["with"].items()}
         number = sum(call.path == self.path for call, _ in self.run.children)
         self.child = Run(self.run.world, f"{self.run.name}>{self.path}#{number}", self.spec["call"], given)
         self.run.children.append((self, self.child))

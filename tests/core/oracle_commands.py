@@ -3,7 +3,9 @@
 A refused command may have changed the run: the caller works on a copy.
 """
 
-from tests.core.oracle import UNFINISHED
+from itertools import pairwise
+
+from tests.core.oracle import UNFINISHED, Step
 
 
 class Refused(Exception):
@@ -20,16 +22,23 @@ def find(run, path):
 
 
 def mark(step):
-    step.covered, step.holds_place = (step.state, step.reason), step.state in UNFINISHED
+    step.covered, step.holds_place = (step.state, step.reason), step.is_unfinished()
+    step.supplied = None
+    step.put_off = Step.resume if step.is_resuming else None
+    step.is_resuming = False
     step.state, step.reason, step.was_passed = "skipped", "operator", False
 
 
 def skip(run, path, output=None):
     step = find(run, path)
-    require(run.state in ("failed", "succeeded") and step.state in ("pending", *UNFINISHED))
-    mark(step)
-    if output is not None:
-        step.write_output(output)
+    require(run.state in ("failed", "succeeded"))
+    if not step.covered:
+        require(step.state in ("pending", *UNFINISHED))
+        mark(step)
+    if output:
+        step.supplied = output[0]
+        if step.holds_place or step.written or step.was_passed:
+            step.write_output(step.supplied)
 
 
 def unskip(run, path):
@@ -37,17 +46,20 @@ def unskip(run, path):
     require(step.covered)
     if not step.was_passed:
         step.state, step.reason = step.covered
-        step.written = {}
+        step.written, step.is_resuming = {}, step.holds_place and step.state == "pending"
     step.covered, step.holds_place = None, False
+    if step.put_off and not step.was_passed:
+        step.put_off(step)
 
 
 def plan_from(target):
     """T6, from the root inwards."""
     lineage = target.lineage()[::-1]
-    for group, inner in zip(lineage, lineage[1:], strict=False):
-        require(group.state not in ("skipped", "pending") and not group.when_failed)
+    for group, inner in pairwise(lineage):
+        require(group.state not in ("skipped", "pending") or group.is_resuming)
+        require(not group.when_failed)
         require(group.kind != "case" or group.chosen is inner)
-        group.plan, group.written = "resume", {}
+        group.reopen()
         is_before = True
         for child in group.children:
             if child is inner:
@@ -57,9 +69,11 @@ def plan_from(target):
             elif group.kind != "serial":
                 child.resume_if_not_done()
             elif is_before:
-                require(child.state not in UNFINISHED)
+                require(child.covered or not child.is_unfinished())
                 if child.state == "pending":
                     child.state, child.reason = "skipped", "bypassed"
+                if child.covered and not child.was_passed:
+                    child.supply_output()
                 child.holds_place, child.was_passed = False, True
                 child.keep()
             else:

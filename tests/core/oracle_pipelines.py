@@ -3,6 +3,7 @@
 import itertools
 
 CONDITIONS = ["vars.v % 2 == 0", "vars.v % 3 != 0", "vars.v % 3 != 0", "vars.list[2] > 1", "false"]
+ERROR = "{{ error.step }}"
 LISTS = [[], [1, 2], [1, 3], [1, 2, 3]]
 
 
@@ -12,6 +13,8 @@ class TimelessPipelines:
     def __init__(self, random, *, in_order, depth):
         self.random, self.in_order, self.depth = random, in_order, depth
         self._numbers = itertools.count()
+        self._is_racing = False  # inside a branch that runs beside others
+        self._is_in_loop = False
 
     def documents(self):
         return [
@@ -36,7 +39,9 @@ class TimelessPipelines:
         return {
             "name": name,
             "vars": {"v": 1, "list": self.random.choice(LISTS[1:])},
-            "exceptions": {"handler": self.tasks()},
+            "exceptions": {
+                "handler": [task | {"shell": f"{task['shell']} {ERROR}"} for task in self.tasks()]
+            },
             "steps": self.serial(depth, ["stop"], True),
             **self.maybe(0.2, **{"finally": [self.tasks()]}),
             **self.maybe(0.2, exception=["handler"]),
@@ -69,10 +74,8 @@ class TimelessPipelines:
         )
         return step | self.maybe(0.3, undo=[self.tasks()], undo_partial=[False, True])
 
-    _is_racing = False  # inside a branch that runs beside others
-
     def _shell(self, depth, routes, may_write):
-        step = {"shell": "x {{ vars.v }} {{ vars.list }}"}
+        step = {"shell": "x {{ vars.v }} {{ vars.list }}" + " {{ item }}" * self._is_in_loop}
         return step | self.maybe(0.15, retry=[1]) | self.maybe(0.4 * may_write, output=["v"])
 
     def _set(self, *_):
@@ -112,7 +115,10 @@ class TimelessPipelines:
         return {"parallel": branches, **limits}
 
     def _for_each(self, depth, routes, may_write):
-        return {"for_each": "{{ vars.list }}", "do": self.serial(min(depth, 1), [], True), **self._limits()}
+        was_in_loop, self._is_in_loop = self._is_in_loop, True
+        body = self.serial(min(depth, 1), [], True)
+        self._is_in_loop = was_in_loop
+        return {"for_each": "{{ vars.list }}", "do": body, **self._limits()}
 
     def _case(self, depth, routes, may_write):
         count = self.random.randint(1, 3)

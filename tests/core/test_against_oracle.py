@@ -16,6 +16,15 @@ SEEDS = range(int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("LAST_SEE
 COMMANDS = 8
 
 
+def beyond_sight(run, *, calls_too=False):
+    """How the paths begin that lie in a loop which has yet to fix its list, or in a child run."""
+    return tuple(
+        f"{step.path}/"
+        for step in run.root.walk()
+        if (step.kind == "for_each" and step.items is None) or (calls_too and step.kind == "call")
+    )
+
+
 class Comparison:
     def __init__(self, sim, documents, script, *, in_order):
         self.sim, self.script, self.in_order = sim, script, in_order
@@ -72,23 +81,27 @@ class Comparison:
         assert (expected.name, run.state) == (expected.name, expected.state)
         if any(each.state.startswith("roll") for each in expected.world.runs.values()):
             return
-        states = {path: state for path, state in self.sim.states(run_id).items() if "@" not in path}
+        unfixed = beyond_sight(expected)
+        states = {
+            path: state
+            for path, state in self.sim.states(run_id).items()
+            if "@" not in path and not path.startswith(unfixed)
+        }
         assert states == {
             step.path: f"{step.state} {step.reason}" if step.state in ("failed", "skipped") else step.state
-            for step in expected.root.walk()
-            if step.path
-            and not any(outer.kind == "for_each" and outer.items is None for outer in step.lineage()[1:])
+            for step in expected.root.listed()
         }
         assert run.warnings == expected.warnings()
 
     def command(self, name, *args, **options):
         """Gives both sides one command. They must both obey it, or both refuse."""
-        print(name, args, options)
+        print(name, args, options)  # The history, which pytest shows if they disagree.
         trial = copy.deepcopy(self.expected)
         try:
             if name == "restart":
                 oracle_commands.prepare_restart(trial, copy.deepcopy(trial), **options)
                 kept = {step.path for step in trial.root.walk() if step.plan.startswith("keep")}
+                unknown = beyond_sight(trial, calls_too=True)
                 oracle_commands.finish_restart(trial)
             else:
                 getattr(oracle_commands, name)(trial, *args, **options)
@@ -99,11 +112,13 @@ class Comparison:
         self.expected = trial
         plan = getattr(self.sim, name)(*args, **options)
         if name == "restart":
-            self.compare_preview(plan, kept)
+            self.compare_preview(plan, kept, unknown)
         self.play_and_compare()
 
-    def compare_preview(self, plan, kept):
-        plan = {path: action for path, action in plan.items() if "@" not in path}
+    def compare_preview(self, plan, kept, unknown):
+        plan = {
+            path: action for path, action in plan.items() if "@" not in path and not path.startswith(unknown)
+        }
         assert {path for path, action in plan.items() if action == "keep"} <= kept
         assert not {path for path, action in plan.items() if action == "run"} & kept
         ran = {each.path for each in self.expected.world.tries if each.run == "r"}
@@ -111,12 +126,7 @@ class Comparison:
 
 
 def random_command(choose, run):
-    steps = [
-        step
-        for step in run.root.walk()
-        if step.path
-        and not any(outer.kind == "for_each" and outer.items is None for outer in step.lineage()[1:])
-    ]
+    steps = list(run.root.listed())
 
     def some_step(*states):
         fitting = [step for step in steps if step.state in states]
@@ -126,9 +136,11 @@ def random_command(choose, run):
     roll = choose.random()
     if run.state.startswith("roll") or roll < 0.06:
         return "rollback", [], {}
-    if roll < 0.2 and run.state == "failed":
-        return "skip", [some_step("failed", "pending")], {}
-    if roll < 0.3 and marked:
+    if roll < 0.25 and run.state == "failed":
+        path = some_step("failed", "pending")
+        has_output = "output" in oracle_commands.find(run, path).spec
+        return "skip", [path], {"output": (choose.randrange(6),)} if has_output else {}
+    if roll < 0.35 and marked:
         return "unskip", [choose.choice(marked)], {}
     options = {}
     if choose.random() < (0.9 if run.state == "succeeded" else 0.2):
