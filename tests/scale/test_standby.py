@@ -182,6 +182,7 @@ def test_a_database_that_hangs_holds_no_caller_for_long_and_ends_tasks_with_the_
             for pid in frozen:
                 os.kill(pid, signal.SIGCONT)
     assert (cluster.wait(run).state, cluster.lines("overlap")) == ("succeeded", [])
+    assert any("without its store" in event.error for event in cluster.client.events(run))
     until(server.is_serving)
 
 

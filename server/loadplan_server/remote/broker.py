@@ -1,5 +1,6 @@
 """Celery, as both sides set it up. A message holds a try's id and nothing else."""
 
+import os
 import socket
 import ssl
 from typing import Any
@@ -27,12 +28,15 @@ def celery_app(url: str) -> Any:
         broker_read_url=url,
         broker_write_url=url,
         broker_use_ssl=verified.get(parts.scheme, False),
-        broker_transport_options={"socket_keepalive": True, "socket_keepalive_options": keepalive},
         accept_content=["json"],
         task_ignore_result=True,
         # The engine sends a lost message again, so the broker never has to.
         task_acks_late=False,
-        task_publish_retry=False,
+        broker_transport_options={
+            "ack_emulation": False,
+            "socket_keepalive": True,
+            "socket_keepalive_options": keepalive,
+        },
         worker_prefetch_multiplier=1,
         # Whoever can write to the broker must not be able to give a worker orders.
         worker_enable_remote_control=False,
@@ -54,7 +58,13 @@ class Publisher:
         self._producer: Any = None
 
     def send(self, queue: str, try_id: str) -> None:
-        self._app.send_task(TASK_NAME, (try_id,), queue=queue, producer=self._connected(), ignore_result=True)
+        """The least that Celery's protocol 2 asks for, at half the cost of `send_task`."""
+        self._connected().publish(
+            ([try_id], {}, {}),
+            headers={"lang": "py", "task": TASK_NAME, "id": os.urandom(16).hex()},
+            routing_key=queue,
+            declare=[self._app.amqp.queues[queue]],
+        )
 
     def count_waiting(self, queue: str) -> int:
         """Makes the queue too, if the broker has lost it."""

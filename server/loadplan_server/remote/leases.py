@@ -103,7 +103,7 @@ class Leases:
         return job
 
     def renew(self, worker: Worker, try_ids: Collection[str]) -> list[str]:
-        held = [try_id for try_id in try_ids if self._is_held_by(worker, try_id)]
+        held = [try_id for try_id in try_ids if self._held(worker, try_id)]
         for try_id in held:
             lease = self._leases[try_id]
             lease.ends_at = max(lease.ends_at, time.monotonic() + self.lease_s)
@@ -121,10 +121,9 @@ class Leases:
                 del self._listening[worker]
 
     def claim_of(self, worker: Worker, try_id: str) -> Claim:
-        lease = self._leases.get(try_id)
-        if not (lease and lease.claim and lease.claim.worker == worker):
-            raise NotFound("this worker holds no such try")
-        return lease.claim
+        if claim := self._held(worker, try_id):
+            return claim
+        raise NotFound("this worker holds no such try")
 
     def finish(self, try_id: str, outcome: Outcome) -> "asyncio.Future[str]":
         """The future is done when the outcome is on disk. If the store is away, it is held all the same."""
@@ -145,11 +144,11 @@ class Leases:
         committed.add_done_callback(forget_lease)
         return committed
 
-    # Expiry
-
-    def _is_held_by(self, worker: Worker, try_id: str) -> bool:
+    def _held(self, worker: Worker, try_id: str) -> Claim | None:
         lease = self._leases.get(try_id)
-        return bool(lease and lease.claim and lease.claim.worker == worker)
+        return lease.claim if lease and lease.claim and lease.claim.worker == worker else None
+
+    # Expiry
 
     def _add(self, try_id: str, lease: Lease) -> None:
         self._remove(try_id)
