@@ -1,6 +1,7 @@
 """A real server whose home is a small tmpfs, in a mount namespace of its own."""
 
 import contextlib
+import os
 import shutil
 import signal
 import subprocess
@@ -22,6 +23,9 @@ steps:
     output: answer
   - {name: third, shell: "echo third {{ vars.answer }} >> ledger"}
 ---
+name: later
+steps: [{name: ask, approval: "Go on?"}, {shell: "echo later >> ledger"}]
+---
 name: ballast
 steps: [{set: {done: true}}]
 """
@@ -40,6 +44,8 @@ class SmallDisk:
         if not self._holder.stdout.readline():
             missing("this user cannot mount a tmpfs in a namespace")
         self.home = Path(f"/proc/{self._holder.pid}/root{project.home}")
+        inside = ["nsenter", f"--target={self._holder.pid}", "--user", "--mount", "--preserve-credentials"]
+        self._loadplan = [*inside, LOADPLAN]
 
     def _start(self, command, **options):
         process = self._processes.enter_context(subprocess.Popen(command, env=self._project.env, **options))
@@ -48,21 +54,24 @@ class SmallDisk:
 
     def serve(self):
         log = self._project.folder / "serve.log"
-        inside = ["nsenter", f"--target={self._holder.pid}", "--user", "--mount", "--preserve-credentials"]
         ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
         with log.open("w") as out:
-            self.server = Server(
-                self._start([*inside, LOADPLAN, "serve", *ports], stdout=out, stderr=out), log
-            )
+            self.server = Server(self._start([*self._loadplan, "serve", *ports], stdout=out, stderr=out), log)
         token = (self.home / "token").read_text().strip()
         self.wire = Wire.tcp(self.server.grpc, token)
         self.client = self._processes.enter_context(Client(self.server.grpc, token=token))
 
-    def fill(self):
-        """Take all the room, then use up what the store had set aside. Gives the runs that it accepted."""
+    def cli(self, *args):
+        return subprocess.run([*self._loadplan, *args], env=self._project.env, capture_output=True, text=True)
+
+    def take_all_room(self):
         with contextlib.suppress(OSError), (self.home / "filler").open("wb", buffering=0) as filler:
             while filler.write(bytes(4096)):
                 pass
+
+    def fill(self):
+        """Also use up what the store had set aside. Gives the runs that it accepted meanwhile."""
+        self.take_all_room()
         accepted = []
         while not (error := (call := self.wire.begin("StartRun", pipeline="ballast")).exception()):
             accepted.append(call.result().run.id)
@@ -133,3 +142,32 @@ def test_a_server_that_is_started_on_a_full_disk_can_be_read_and_goes_on_when_th
         ["first", "second", "second", "third 42"],
     )
     assert is_gapless(client)
+
+
+def test_with_no_engine_a_command_names_the_full_disk_and_works_when_there_is_room(project, disk):
+    project.write("go")
+    disk.client.wait("r")
+    disk.server.end()
+    disk.take_all_room()
+    refused = disk.cli("runs")
+    assert (refused.returncode, "is full" in refused.stderr) == (4, True), refused.stderr
+    disk.make_room()
+    assert "succeeded" in disk.cli("runs").stdout
+
+
+def test_an_on_demand_engine_stays_with_its_run_until_there_is_room(project, disk):
+    project.write("go")
+    disk.client.wait("r")
+    disk.server.end()
+    disk.cli("run", "later", "--id", "later", "--detach")
+    disk.wire = Wire.socket(disk.home)
+    pid = disk.wire.DescribeEngine().engine.pid
+    try:
+        disk.fill()
+        assert disk.wire.GetRun(run="later").run.state == "running"
+        disk.make_room()
+        disk.cli("approve", "later", "ask")
+        assert (disk.cli("watch", "later").returncode, ledger(project)[-1]) == (0, "later")
+    except AssertionError:
+        os.kill(pid, signal.SIGKILL)  # It would wait for its approval for ever.
+        raise
