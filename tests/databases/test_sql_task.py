@@ -97,8 +97,18 @@ def test_unwanted_rows_are_not_held(sql, url):
 
 def test_a_large_output_is_refused_by_its_limit(sql, url, monkeypatch):
     monkeypatch.setattr(sql_task, "MAX_OUTPUT_BYTES", 2**20)
-    with pytest.raises(TaskError, match="larger than 1 MiB"):
+    with pytest.raises(TaskError, match="larger than the limit"):
         sql(url, "insert into t values (1, 'a');" + MANY_ROWS)
+    assert query(url, "select * from t") == []
+
+
+@pytest.mark.parametrize("keys", [{}, {"format": "column"}, {"format": "value"}])
+def test_an_output_that_the_worker_would_refuse_is_not_committed(sql, keys):
+    url, two_byte_characters = "sqlite:///db", 17 * 2**20
+    query(url, "create table t (a int)")
+    script = f"insert into t values (1); select printf('%.*c', {two_byte_characters}, 'é') as a"
+    with pytest.raises(TaskError, match="larger than the limit of 32 MiB"):
+        sql(url, script, **keys)
     assert query(url, "select * from t") == []
 
 

@@ -2,18 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from loadplan_machines.errors import Invalid
 from loadplan_machines.language.sql import Statement, render_sql
-from loadplan_machines.language.values import plain
+from loadplan_machines.language.values import pack, plain
 from loadplan_server.databases import Database, DatabaseError, connect
-from loadplan_server.tasks.task import Task, TaskError
+from loadplan_server.tasks.task import MAX_OUTPUT_BYTES, Task, TaskError, too_large
 
-MAX_OUTPUT_BYTES = 48 * 2**20
-_BYTES_PER_VALUE = 9  # what a number takes in the store
+_LIST_HEADER_BYTES = 5  # in the stored form
 
 _FLAGS = re.IGNORECASE | re.DOTALL
 _BEGINS = re.compile(
@@ -94,28 +93,24 @@ def _place(task: Task, statement: Statement) -> str:
 
 def _output(form: str | None, names: list[str], rows: Iterator[Sequence[Any]]) -> Any:
     if form == "value":
-        return _value(names[0], row[0]) if (row := next(rows, None)) else None
+        return _bounded([_value(names[0], row[0])])[0] if (row := next(rows, None)) else None
     if form == "column":
-        return [_value(names[0], row[0]) for row in _bounded((row[:1] for row in rows), 0)]
+        return _bounded(_value(names[0], row[0]) for row in rows)
     for name, count in Counter(names).items():
         if count > 1:
             raise TaskError(f"the result has {count} columns named '{name}'; tell them apart with AS")
-    bounded = _bounded(rows, sum(map(len, names)))
-    return [{name: _value(name, each) for name, each in zip(names, row, strict=True)} for row in bounded]
+    return _bounded({name: _value(name, each) for name, each in zip(names, row, strict=True)} for row in rows)
 
 
-def _bounded(rows: Iterator[Sequence[Any]], names_bytes: int) -> Iterator[Sequence[Any]]:
-    size = 0
-    for row in rows:
-        size += names_bytes
-        for each in row:
-            size += len(str(each)) + 1 if isinstance(each, str | list | dict) else _BYTES_PER_VALUE
-        if size > MAX_OUTPUT_BYTES:
-            raise TaskError(
-                f"the result is larger than {MAX_OUTPUT_BYTES // 2**20} MiB, the limit for a query's output; "
-                "select less, or move the rows with `copy`"
-            )
-        yield row
+def _bounded(values: Iterable[Any]) -> list[Any]:
+    """The worker refuses a large output too, but only once the transaction has been committed."""
+    kept, size_bytes = [], _LIST_HEADER_BYTES
+    for value in values:
+        size_bytes += len(pack(value))
+        if size_bytes > MAX_OUTPUT_BYTES:
+            raise TaskError(f"{too_large()}; select less, or move the rows with `copy`")
+        kept.append(value)
+    return kept
 
 
 def _value(name: str, value: Any) -> Any:
