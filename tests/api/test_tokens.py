@@ -1,7 +1,14 @@
+import asyncio
+from contextlib import closing
+
 import pytest
 
 from loadplan.v1.access_pb2 import ROLE_OPERATOR, ROLE_VIEWER
+from loadplan_machines.errors import ArchiveError, Unavailable
 from loadplan_server.api.routes import MAX_STREAMS
+from loadplan_server.api.tokens import Tokens, digest
+from loadplan_server.engine.engine import Engine
+from loadplan_server.store import open_store
 from tests.api.wire import Wire, answer, refusal, source
 from tests.support.project import until
 
@@ -143,3 +150,35 @@ def test_the_owner_gets_a_new_token_when_theirs_is_revoked_or_lost(project):
         "owner",
         "owner-2",
     ]
+
+
+def test_tokens_follow_a_commit_whose_reply_was_lost(tmp_path):
+    async def repeated_after_a_lost_reply(engine, request):
+        def commit_and_fail(batch):
+            del engine.store.commit
+            engine.store.commit(batch)
+            raise ArchiveError("the connection was lost")
+
+        is_back = asyncio.Event()
+        engine.listeners.append(lambda commit: is_back.set())
+        engine.store.commit = commit_and_fail
+        with pytest.raises(Unavailable):
+            await request()
+        await is_back.wait()
+        return await request()
+
+    async def check(store):
+        engine = Engine(store, tmp_path, tmp_path, on_demand=True, max_tasks=1)
+        tokens = Tokens(engine)
+        await engine.open()
+        try:
+            secret = await repeated_after_a_lost_reply(engine, lambda: tokens.create("ann", ROLE_VIEWER, "1"))
+            access = tokens.accesses[digest(secret)]
+            await repeated_after_a_lost_reply(engine, lambda: tokens.revoke("ann", "2"))
+            assert "revoked" in str(access.ended)
+            assert not tokens.accesses
+        finally:
+            await engine.close(0)
+
+    with closing(open_store(tmp_path)) as store:
+        asyncio.run(check(store))

@@ -6,6 +6,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
@@ -14,14 +15,14 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from loadplan.v1.access_pb2 import ROLE_ADMIN, ROLE_UNSPECIFIED, Role
-from loadplan_machines.errors import AlreadyExists, Invalid, NotFound, WrongState, suggestion
+from loadplan_machines.errors import AlreadyExists, ArchiveError, Invalid, NotFound, WrongState, suggestion
 from loadplan_server.api.access import Access
 from loadplan_server.api.caller import Caller
 from loadplan_server.api.statuses import Unauthenticated
 
 if TYPE_CHECKING:
     from loadplan_machines.core.core import Core
-    from loadplan_server.engine.engine import Engine
+    from loadplan_server.engine.engine import Commit, Engine
 
 RECORD_KIND = "token"
 OWNER = "owner"
@@ -56,8 +57,9 @@ class Tokens:
         self._writing = asyncio.Lock()
         self.by_name: dict[str, Token] = {}
         self.accesses: dict[str, Access] = {}
-        for record in engine.store.records(RECORD_KIND).values():
-            self._admit(msgspec.json.decode(record, type=Token))
+        self._is_in_doubt = False
+        self._read_store()
+        engine.listeners.append(self._on_commit)
 
     async def create(self, name: str, role: int, request_id: str) -> str:
         if not NAME.fullmatch(name):
@@ -125,17 +127,37 @@ class Tokens:
                 await self._engine.submit(change, request_id)
                 if not is_new:
                     return
-                if earlier := self.by_name.pop(name, None):
-                    access = self.accesses.pop(earlier.digest)
+                if earlier := self.by_name.get(name):
                     # Whoever revokes their own token still hears that it worked.
-                    access.calls.discard(call)
-                    access.end(Unauthenticated(f"the token '{name}' has been revoked"))
+                    self.accesses[earlier.digest].calls.discard(call)
+                    self._dismiss(earlier)
                 if token:
                     self._admit(token)
 
         # Memory must follow the store even if the caller hangs up.
         await asyncio.shield(commit())
         return is_new
+
+    def _on_commit(self, commit: "Commit") -> None:
+        """A commit that was reported as failed may have been made all the same."""
+        self._is_in_doubt |= commit.follows_trouble
+        if self._is_in_doubt:
+            with suppress(ArchiveError):  # The next commit brings another try.
+                self._read_store()
+                self._is_in_doubt = False
+
+    def _read_store(self) -> None:
+        records = self._engine.store.records(RECORD_KIND).values()
+        stored = {msgspec.json.decode(record, type=Token) for record in records}
+        known = set(self.by_name.values())
+        for token in known - stored:
+            self._dismiss(token)
+        for token in stored - known:
+            self._admit(token)
+
+    def _dismiss(self, token: Token) -> None:
+        del self.by_name[token.name]
+        self.accesses.pop(token.digest).end(Unauthenticated(f"the token '{token.name}' has been revoked"))
 
     def _admit(self, token: Token) -> None:
         self.by_name[token.name] = token
