@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from loadplan_machines.errors import FilesNeeded, InvalidFile, Mistake
+from loadplan_machines.garbage import collection_paused
 from loadplan_machines.language.definition import Pipeline
 from loadplan_machines.language.masking import mask_urls
 from loadplan_machines.language.pipeline_compiler import PipelineCompiler
@@ -28,6 +29,7 @@ class Document(NamedTuple):
     text: str  # its YAML, with passwords masked
 
 
+@collection_paused()
 def load(
     source: Source, *, with_called: bool = False, extra_kinds: Callable[[], Collection[str]] = tuple
 ) -> list[Document]:
