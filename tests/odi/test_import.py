@@ -1,13 +1,10 @@
-from pathlib import Path
-
 import pytest
 
 from loadplan_machines.errors import InvalidFile
 from loadplan_machines.language.definition import OnException
 from loadplan_machines.odi import convert
 from tests.language.files import documents
-
-REAL_EXPORT = Path(__file__).parents[3] / "shared" / "data" / "LP_Test_Load_Plan.xml"
+from tests.support.needs import real_data
 
 
 def step(step_type, name, *children, **fields):
@@ -60,9 +57,8 @@ def import_and_run(project, export_file, *args, exit=0):
     return (project.folder / "calls").read_text().splitlines()
 
 
-@pytest.mark.skipif(not REAL_EXPORT.exists(), reason="the real export in ../shared/data is absent")
 def test_a_real_export_imports_and_runs(project):
-    assert import_and_run(project, REAL_EXPORT) == ["TEST_PACKAGE|001|GLOBAL"]
+    assert import_and_run(project, real_data("LP_Test_Load_Plan.xml")) == ["TEST_PACKAGE|001|GLOBAL"]
     assert project.states() == {"Serial": "succeeded", "Serial/TEST_PACKAGE": "succeeded"}
 
 
