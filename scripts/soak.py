@@ -90,7 +90,7 @@ class Server:
         self.start()
 
     def start(self) -> None:
-        command = [Path(sys.executable).with_name("loadplan"), "serve", "--listen", self.address]
+        command = [str(Path(sys.executable).with_name("loadplan")), "serve", "--listen", self.address]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("LOADPLAN_")}
         with self._log.open("a") as log:
             self._log_start = log.tell()

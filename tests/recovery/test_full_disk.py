@@ -1,7 +1,6 @@
 """A real server whose home is a small tmpfs, in a mount namespace of its own."""
 
 import contextlib
-import os
 import shutil
 import signal
 import subprocess
@@ -35,7 +34,7 @@ class SmallDisk:
     def __init__(self, project, processes):
         self._project, self._processes = project, processes
         project.home.mkdir()
-        script = 'mount -t tmpfs -o size=8m,mode=700 tmpfs "$0" && echo mounted && read -r _'
+        script = 'mount -t tmpfs -o size=8m,mode=700 tmpfs "$0" && cd "$0" && echo mounted && read -r _'
         self._holder = self._start(
             ["unshare", "--map-root-user", "--mount", "sh", "-c", script, project.home],
             stdin=subprocess.PIPE,
@@ -43,7 +42,7 @@ class SmallDisk:
         )
         if not self._holder.stdout.readline():
             missing("this user cannot mount a tmpfs in a namespace")
-        self.home = Path(f"/proc/{self._holder.pid}/root{project.home}")
+        self.home = Path(f"/proc/{self._holder.pid}/cwd")
         inside = ["nsenter", f"--target={self._holder.pid}", "--user", "--mount", "--preserve-credentials"]
         self._loadplan = [*inside, LOADPLAN]
 
@@ -160,14 +159,10 @@ def test_an_on_demand_engine_stays_with_its_run_until_there_is_room(project, dis
     disk.client.wait("r")
     disk.server.end()
     disk.cli("run", "later", "--id", "later", "--detach")
-    disk.wire = Wire.socket(disk.home)
-    pid = disk.wire.DescribeEngine().engine.pid
-    try:
-        disk.fill()
-        assert disk.wire.GetRun(run="later").run.state == "running"
-        disk.make_room()
-        disk.cli("approve", "later", "ask")
-        assert (disk.cli("watch", "later").returncode, ledger(project)[-1]) == (0, "later")
-    except AssertionError:
-        os.kill(pid, signal.SIGKILL)  # It would wait for its approval for ever.
-        raise
+    shutil.copy(disk.home / "engine.lock", project.home)  # So that the project ends this engine if need be.
+    disk.wire = Wire.tcp(f"unix:{disk.home}/engine.sock")
+    disk.fill()
+    assert disk.wire.GetRun(run="later").run.state == "running"
+    disk.make_room()
+    disk.cli("approve", "later", "ask")
+    assert (disk.cli("watch", "later").returncode, ledger(project)[-1]) == (0, "later")
