@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from loadplan_machines.language.dialects import DIALECTS
 from loadplan_machines.language.sql import render_sql, sql_placements
-from loadplan_machines.language.sql_scanner import DIALECTS
 from loadplan_machines.language.templates import TemplateError
 from tests.language.fuzzing import seeded
 from tests.support.databases import connect

@@ -5,20 +5,17 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from loadplan_machines.language.dialects import backend_of
 from loadplan_server.databases.database import Database, DatabaseError
 
 if TYPE_CHECKING:
     from sqlalchemy import URL
 
-# By scheme: the module here that speaks to it, the driver that this needs, and the extra that has it.
-_POSTGRES = ("postgres", "psycopg", "postgres")
-_MYSQL = ("mysql", "pymysql", "mysql")
+# By backend: the module here that speaks to it, the driver that this needs, and the extra that has it.
 _KINDS = {
     "sqlite": ("sqlite", "sqlite3", ""),
-    "postgresql": _POSTGRES,
-    "postgres": _POSTGRES,
-    "mysql": _MYSQL,
-    "mariadb": _MYSQL,
+    "postgresql": ("postgres", "psycopg", "postgres"),
+    "mysql": ("mysql", "pymysql", "mysql"),
 }
 _OTHER = ("other", "sqlalchemy", "")
 _SCHEME = re.compile(r"(\w+)(?:\+\w+)?://")
@@ -30,7 +27,7 @@ def connect(url: str, *, must_exist: bool = False) -> Database:
     scheme = _SCHEME.match(url)
     if not scheme:
         raise DatabaseError("a connection is a URL, such as sqlite:///file.db or postgresql://user@host/name")
-    module, driver, extra = _KINDS.get(scheme[1].lower(), _OTHER)
+    module, driver, extra = _KINDS.get(backend_of(url), _OTHER)
     if not find_spec(driver):
         raise DatabaseError(
             f"{scheme[1]} needs the driver {driver}: install loadplan with its extra [{extra}]"

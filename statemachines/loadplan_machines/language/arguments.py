@@ -7,9 +7,9 @@ from decimal import Decimal
 from typing import Any
 
 from loadplan_machines.errors import Invalid, suggestion
+from loadplan_machines.language.dialects import DIALECTS, backend_of
 from loadplan_machines.language.references import References, Text
 from loadplan_machines.language.shapes import Report
-from loadplan_machines.language.sql_scanner import DIALECTS
 from loadplan_machines.language.step_model import CSV_OPTIONS, FILE_ACTIONS, KINDS, own_keys
 from loadplan_machines.language.values import parse_number, plain, to_text
 from loadplan_machines.language.yaml_reader import Map, line_of
@@ -18,7 +18,6 @@ from loadplan_machines.language.yaml_reader import Map, line_of
 _NOT_ARGUMENTS = frozenset(
     {"serial", "parallel", "case", "do", "restart", "output", "max_errors", "max_parallel"}
 )
-_SCHEMES = {"sqlite": "sqlite", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
 
 
 @dataclass
@@ -91,7 +90,8 @@ class Arguments:
                 choice = f"one of {', '.join(names)}" if names else "and declare it under `connections`"
                 self._add(f"{self._kind} needs a database: give '{key}', {choice}")
         url = self._connection(holder, key, raw.lines.get(key, raw.line)) if key in holder else ""
-        return tuple(dialect for scheme, dialect in _SCHEMES.items() if url.startswith(scheme)) or DIALECTS
+        backend = backend_of(url)
+        return (backend,) if backend in DIALECTS else DIALECTS
 
     def shell(self) -> None:
         self._references.text(Text.at(self._raw, "shell", self._args["shell"]), "shell")

@@ -7,8 +7,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from loadplan_machines.language.fuel import burn
 from loadplan_machines.language.lookup import TemplateError
-from loadplan_machines.language.operators import aware, burn
+from loadplan_machines.language.operators import aware
 from loadplan_machines.language.values import describe, parse_moment, read_as, to_text
 
 _MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}

@@ -13,8 +13,17 @@ from jinja2.parser import Parser
 
 from loadplan_machines.errors import Invalid, suggestion
 from loadplan_machines.language import filters
-from loadplan_machines.language.lookup import ROOTS, Context, Missing, TemplateError, look_up, look_up_root
-from loadplan_machines.language.operators import COMPARISONS, burn, burn_for, calculate, is_true, refuel
+from loadplan_machines.language.fuel import burn, burn_for, refuel
+from loadplan_machines.language.lookup import (
+    ROOTS,
+    SQL_FILTERS,
+    Context,
+    Missing,
+    TemplateError,
+    look_up,
+    look_up_root,
+)
+from loadplan_machines.language.operators import COMPARISONS, calculate, is_true
 from loadplan_machines.language.values import plain, to_text
 
 Evaluator = Callable[[Context], Any]
@@ -61,12 +70,7 @@ class Compiler:
     def compile(self, as_condition: bool) -> Evaluator:
         """The expression's function. A last `identifier` or `literal` is left to the SQL that holds it."""
         tree, source = self._tree, self.source
-        if (
-            isinstance(tree, nodes.Filter)
-            and tree.name in filters.SQL_FILTERS
-            and tree.node
-            and not tree.args
-        ):
+        if isinstance(tree, nodes.Filter) and tree.name in SQL_FILTERS and tree.node and not tree.args:
             tree = tree.node
         try:
             inner = self._condition(tree) if as_condition else self._value(tree)
@@ -106,10 +110,8 @@ class Compiler:
             case nodes.List(items=items) | nodes.Tuple(items=items):
                 return self._list(items)
             case nodes.Dict(items=pairs):
-                keys, values = (
-                    self._list([pair.key for pair in pairs]),
-                    self._list([pair.value for pair in pairs]),
-                )
+                keys = self._list([pair.key for pair in pairs])
+                values = self._list([pair.value for pair in pairs])
                 return lambda context: dict(zip(map(to_text, keys(context)), values(context), strict=True))
             case nodes.Concat(nodes=items):
                 pieces = self._list(items)
@@ -209,14 +211,14 @@ class Compiler:
     def _filter(self, node: nodes.Filter | nodes.Test) -> Evaluator:
         assert node.node is not None  # only a {% filter %} block has none
         name, subject = node.name, self._value(node.node)
-        if name in filters.SQL_FILTERS:
+        if name in SQL_FILTERS:
             raise TemplateError(f"in '{self.source}': '{name}' takes no arguments, and must come last")
         if name in ("default", "d", "defined", "undefined"):
             subject = _forgiving(subject)
         if isinstance(node, nodes.Test):
             self._require("test", name, filters.JINJA.tests)
             return self._call(partial(filters.call_test, name), node, [subject])
-        self._require("filter", name, [*filters.JINJA.filters, *filters.SQL_FILTERS])
+        self._require("filter", name, [*filters.JINJA.filters, *SQL_FILTERS])
         return self._call(partial(filters.call_filter, name), node, [subject])
 
     def _call(

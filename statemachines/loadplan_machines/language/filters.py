@@ -18,17 +18,9 @@ from jinja2.tests import TESTS
 
 from loadplan_machines.errors import Invalid, suggestion
 from loadplan_machines.language.dates import DATE_FILTERS, date_range, strftime
+from loadplan_machines.language.fuel import CHARS_PER_FUEL, burn, burn_for
 from loadplan_machines.language.lookup import Missing, TemplateError, look_up
-from loadplan_machines.language.operators import (
-    CHARS_PER_FUEL,
-    COMPARISONS,
-    EXACT,
-    burn,
-    burn_for,
-    calculate,
-    contains,
-    equal,
-)
+from loadplan_machines.language.operators import COMPARISONS, EXACT, calculate, contains, equal
 from loadplan_machines.language.values import (
     describe,
     exact,
@@ -40,8 +32,6 @@ from loadplan_machines.language.values import (
     to_json,
     to_text,
 )
-
-SQL_FILTERS = ("identifier", "literal")
 
 _FUEL_PER_CALL = 8
 _NO_DEFAULT: Any = object()

@@ -10,6 +10,8 @@ from loadplan_machines.language.values import describe, to_text
 
 Context = Mapping[str, Any]
 ROOTS = ("vars", "item", "error", "run", "env", "secrets")
+# Not evaluated: they tell the SQL around an expression how to write its value.
+SQL_FILTERS = ("identifier", "literal")
 
 _DATE_PARTS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
 _KEYS_TO_SUGGEST_FROM = 200

@@ -1,16 +1,16 @@
-"""Comparison and arithmetic on values, and the fuel that bounds an expression's time and memory.
+"""Comparison and arithmetic on values.
 
 A shell step's output is always text, and SQLite's dates are too. So text that is compared with a number, a
 date or a boolean is read as one. Arithmetic is stricter: it asks for `| int`.
 """
 
 import operator
-import threading
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, timedelta
 from decimal import Context, Decimal
 from typing import Any
 
+from loadplan_machines.language.fuel import burn, burn_for
 from loadplan_machines.language.lookup import TemplateError
 from loadplan_machines.language.values import (
     INTEGER_BOUND,
@@ -25,9 +25,6 @@ from loadplan_machines.language.values import (
     to_text,
 )
 
-FUEL = 5_000_000  # one unit makes or visits one element of a list, or CHARS_PER_FUEL characters
-CHARS_PER_FUEL = 16
-
 EXACT = Context(prec=2 * MAX_DIGITS)
 _ROUNDED = Context(prec=38)  # for results that may never end
 _ARITHMETIC: dict[str, tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]] = {
@@ -39,33 +36,6 @@ _ARITHMETIC: dict[str, tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any
     "%": (operator.mod, lambda a, b: _floor_divmod(a, b)[1]),
     "**": (operator.pow, _ROUNDED.power),
 }
-
-
-class _Tank(threading.local):
-    left = FUEL
-
-
-_tank = _Tank()
-
-
-def refuel() -> None:
-    _tank.left = FUEL
-
-
-def burn(elements: int = 0, chars: int = 0) -> None:
-    """Pay for work, before doing it wherever it could be large."""
-    _tank.left -= max(elements, 0) + max(chars, 0) // CHARS_PER_FUEL
-    if _tank.left < 0:
-        raise TemplateError(
-            f"an expression may handle at most {FUEL:,} elements, or {FUEL * CHARS_PER_FUEL:,} characters"
-        )
-
-
-def burn_for(value: Any) -> None:
-    if isinstance(value, str):
-        burn(chars=len(value))
-    elif isinstance(value, list | tuple | dict):
-        burn(len(value))
 
 
 def is_true(value: Any) -> bool:

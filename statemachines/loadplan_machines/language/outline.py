@@ -42,18 +42,18 @@ def _rows(steps: tuple[Step, ...], prefix: str, depth: int) -> Iterator[OutlineR
 def _settings(step: Step) -> list[str]:
     handling = step.exception or OnException()
     retry = step.retry
+    delay = f", after {format_duration(retry.delay_s)}" if retry.delay_s else ""
+    is_usual_limit = (step.kind, step.max_parallel) == ("for_each", LOOP_MAX_PARALLEL)
     settings = {
         **{key: step.args.get(key) for key in _SHOWN_ARGUMENTS},
         "mode": step.args.get("mode") != "sync" and step.args.get("mode"),
         "enabled": not step.enabled and "false",
         "when": step.when,
         "timeout": step.timeout_s and format_duration(step.timeout_s),
-        "retry": retry.times
-        and f"{retry.times}{f', after {format_duration(retry.delay_s)}' * bool(retry.delay_s)}",
+        "retry": retry.times and f"{retry.times}{delay}",
         "restart": step.restart and step.restart != RESTARTS[step.kind][0] and step.restart,
         "max_errors": step.max_errors,
-        "max_parallel": (step.kind, step.max_parallel) != ("for_each", LOOP_MAX_PARALLEL)
-        and step.max_parallel,
+        "max_parallel": not is_usual_limit and step.max_parallel,
         "exception": ", then ".join(filter(None, (handling.run, "ignore" * handling.ignore))),
         "on_success": step.on_success != CONTINUE and _route(step.on_success),
         "on_failure": step.on_failure != RAISE and _route(step.on_failure),

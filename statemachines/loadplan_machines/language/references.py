@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from loadplan_machines.errors import suggestion
-from loadplan_machines.language.lookup import TemplateError
+from loadplan_machines.language.lookup import SQL_FILTERS, TemplateError
 from loadplan_machines.language.places import Place
 from loadplan_machines.language.shapes import Report
 from loadplan_machines.language.shell import shell_placements
@@ -103,7 +103,7 @@ class References:
 
     def _check(self, placement: Placement, text: Text, *, is_sql: bool = False) -> None:
         expression, offset, problem = placement
-        if expression.last_filter in ("identifier", "literal") and not is_sql:
+        if expression.last_filter in SQL_FILTERS and not is_sql:
             problem = f"'{expression.last_filter}' works only in SQL"
         problems = [problem] + [self._name_problem(root, key) for root, key in expression.reads]
         for each in filter(None, problems):

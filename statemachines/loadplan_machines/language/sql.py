@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from loadplan_machines.language.lookup import Context, TemplateError
+from loadplan_machines.language.lookup import SQL_FILTERS, Context, TemplateError
 from loadplan_machines.language.sql_scanner import Token, split
 from loadplan_machines.language.templates import SLOT, Expression, Placement, parse
 from loadplan_machines.language.values import describe, exact, is_finite, is_number, to_json, to_text
@@ -85,9 +85,7 @@ def _slots(text: str, tokens: list[Token], templates: dict[int, tuple[Expression
                 for char in text[token.start - 1 : token.start] + text[token.end : token.end + 1]
             ):
                 problem = _GLUED
-            elif expression.last_filter not in ("identifier", "literal") and _wants_name(
-                words, index, openers
-            ):
+            elif expression.last_filter not in SQL_FILTERS and _wants_name(words, index, openers):
                 problem = _AS_NAME
             slots.append(_list_slot(Placement(expression, offset, problem), tokens, words, index, openers))
     return slots

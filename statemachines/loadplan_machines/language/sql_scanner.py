@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from loadplan_machines.language.templates import SLOT
 
-DIALECTS = ("sqlite", "postgresql", "mysql")
-
 
 class Token(NamedTuple):
     kind: str  # word, quoted, slot, sign, or end: the mark that ends a statement under DELIMITER

@@ -128,13 +128,11 @@ class StepCompiler:
         keys = self._report.check(step_keys(kind), raw, raw.line)
         references = References(self.variables, place, kind if kind in _STORED else "")
         args = Arguments(kind, raw, keys, self._around, references).compile()
-        fields = (
-            self._group_fields(raw, kind, keys, place)
-            if kind in GROUP_KINDS
-            else self._task_fields(raw, kind, keys)
-        )
-        if kind not in GROUP_KINDS:
-            reads = references.reads
+        if kind in GROUP_KINDS:
+            fields = self._group_fields(raw, kind, keys, place)
+        else:
+            fields, reads = self._task_fields(raw, kind, keys), references.reads
+            # A task that reads all of `vars` need not name any one of them.
             fields["reads"] = tuple(sorted(each for each in reads if "vars" not in reads or "." not in each))
         if kind == "set" and isinstance(raw["set"], Map):
             for variable, line in raw["set"].lines.items():

@@ -81,9 +81,8 @@ def _compile_path(source: str) -> Expression:
         found = look_up_root(context, root)
         for key, holder_name in steps:
             found = look_up(found, key, holder_name)
-        return (
-            plain(found) if not keys and not isinstance(found, dict) and isinstance(found, Mapping) else found
-        )
+        is_lazy_root = not keys and not isinstance(found, dict) and isinstance(found, Mapping)
+        return plain(found) if is_lazy_root else found
 
     return Expression(source, value, frozenset({(root, keys[0] if keys else None)}))
 
