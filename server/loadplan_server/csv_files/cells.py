@@ -5,6 +5,7 @@ cell by cell. A number or date may have two readings; the first cell that has on
 """
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, time
 from typing import Any, ClassVar
@@ -39,7 +40,7 @@ class Cells:
         return cells if all(cells) else [cell or None for cell in cells]
 
 
-class TypedCells(Cells):
+class TypedCells(Cells, ABC):
     def convert(self, cells: Sequence[str]) -> Sequence[str | None]:
         if clean := self._at_once(cells):
             return super().convert(clean)
@@ -49,8 +50,9 @@ class TypedCells(Cells):
     def _at_once(self, cells: Sequence[str]) -> Sequence[str] | None:
         return None
 
+    @abstractmethod
     def _one(self, text: str) -> str:
-        raise NotImplementedError
+        """One cell that is not empty, rewritten. Raises BadCell."""
 
 
 class Truths(TypedCells):
@@ -84,8 +86,9 @@ class TwoWayCells(TypedCells):
         self._guessed = guessed
 
     @staticmethod
+    @abstractmethod
     def read(text: str, way: str, /) -> Any:
-        raise NotImplementedError
+        """What the text means when it is read in this way, or None."""
 
     def evidence(self, text: str) -> str:
         """The only way in which the text can be read, if there is just one."""
@@ -102,11 +105,13 @@ class TwoWayCells(TypedCells):
                 raise BadCell(text, self._dilemma(first, second))
         return self.read(text, self.way)
 
+    @abstractmethod
     def _convention(self, text: str) -> str:
-        raise NotImplementedError
+        """The way that custom settles for a text with two readings, if it settles one."""
 
+    @abstractmethod
     def _dilemma(self, first: Any, second: Any) -> str:
-        raise NotImplementedError
+        """What to tell the user about two readings that nothing decides between."""
 
 
 class Numbers(TwoWayCells):

@@ -3,7 +3,8 @@
 import re
 from datetime import date, datetime, time
 
-DAY_FIRST, MONTH_FIRST = ORDERS = ("day first", "month first")
+DAY_FIRST = "day first"
+ORDERS = (DAY_FIRST, "month first")
 
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),

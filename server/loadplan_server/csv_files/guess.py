@@ -68,9 +68,8 @@ def shape_of(text: str, date_format: str = "") -> Kind:
             return "boolean"
         moment = read_moment(text, ORDERS[0]) or read_moment(text, ORDERS[1])
     if not moment:
-        return (
-            "date" if has_short_year(text) and "." not in text else "text"
-        )  # refused later, with the remedy
+        # Such a date is refused later, with the remedy.
+        return "date" if has_short_year(text) and "." not in text else "text"
     if moment.tzinfo:
         return "timestamptz"
     return "timestamp" if has_clock(text) or any(moment.timetuple()[3:6]) else "date"

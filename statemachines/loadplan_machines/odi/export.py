@@ -67,9 +67,8 @@ class _Reader:
                 )
 
     def _end(self, _: str) -> None:
-        if self._open[1:3] == ["Object", "Field"] and (text := "".join(self._text).strip()) not in (
-            "",
-            "null",
-        ):
-            self.objects[-1].fields[self._field] = text
+        if self._open[1:3] == ["Object", "Field"]:
+            text = "".join(self._text).strip()
+            if text not in ("", "null"):
+                self.objects[-1].fields[self._field] = text
         self._open.pop()
