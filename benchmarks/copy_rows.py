@@ -1,8 +1,4 @@
-"""`copy` of a million rows against a hand-written loop on the driver's bulk call, each as a whole command.
-
-Run it from the repository's root: python -m benchmarks.copy_rows
-SCALE in the environment multiplies the number of rows.
-"""
+"""`copy` of a million rows against a hand-written loop on the driver's bulk call, as whole commands."""
 
 import csv
 import os
@@ -10,16 +6,16 @@ import sqlite3
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
 
+from benchmarks.harness import LOADPLAN, report, run_each, scaled, serving, write_pipeline
 from tests.support.databases import PostgresServer, query
-from tests.support.project import Project
 
-ROWS = int(1_000_000 * float(os.environ.get("SCALE", "1")))
+ROWS = scaled(1_000_000)
 ROUNDS = 3
 TABLE = "create table sales (id bigint, customer text, zip text, amount numeric(12,2), day date)"
 
@@ -40,62 +36,56 @@ with open("sales.csv", newline="") as file, psycopg.connect(sys.argv[1]) as targ
 """
 
 
-def sales():
+def sales() -> Iterator[tuple[int, str, str, str, str]]:
     for n in range(ROWS):
         day = date(2024, 1, 1) + timedelta(n % 1000)
         yield n, f"Customer {n % 5003}", f"{n % 99991:05}", f"{n % 9973}.{n % 100:02}", str(day)
 
 
-def write_sources(folder):
-    with closing(sqlite3.connect(folder / "source.db")) as source, source:
+def load_s(target: str, command: Sequence[str | Path]) -> float:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("LOADPLAN_")}
+    environment["LOADPLAN_HOME"] = str(Path("home").resolve())
+    query(target, "drop table if exists sales", TABLE)
+    began = time.perf_counter()
+    subprocess.run(command, env=environment, capture_output=True, check=True)
+    taken_s = time.perf_counter() - began
+    assert query(target, "select count(*), sum(id) from sales") == [(ROWS, ROWS * (ROWS - 1) // 2)]
+    return taken_s
+
+
+def compare(title: str, source: dict[str, str], target: str, loop: str) -> None:
+    file = write_pipeline("copy", [{"copy": source | {"to": target, "into": "sales"}}])
+    commands: list[list[str | Path]] = [[LOADPLAN, "run", file], [sys.executable, "-c", loop, target]]
+
+    def measure(engine: str) -> None:
+        rounds = [[load_s(target, command) for command in commands] for _ in range(ROUNDS)]
+        ours_s, theirs_s = map(statistics.median, zip(*rounds, strict=True))
+        report(
+            f"copy of {ROWS:,} rows, {title}, {engine}",
+            f"{ours_s:.2f} s, by hand {theirs_s:.2f} s, ratio {ours_s / theirs_s:.2f}",
+        )
+
+    measure("no server")
+    with serving():
+        measure("server running")
+
+
+def sqlite_to_sqlite() -> None:
+    with closing(sqlite3.connect("source.db")) as source, source:
         source.execute(TABLE)
         source.executemany("insert into sales values (?, ?, ?, ?, ?)", sales())
-    with (folder / "sales.csv").open("w", newline="") as file:
+    table = {"from": "sqlite:///source.db", "table": "sales"}
+    compare("SQLite to SQLite", table, f"sqlite:///{Path('target.db').resolve()}", SQLITE_LOOP)
+
+
+def csv_to_postgres() -> None:
+    with open("sales.csv", "w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["id", "customer", "zip", "amount", "day"])
         writer.writerows(sales())
-
-
-def seconds(target, work):
-    query(target, "drop table if exists sales", TABLE)
-    began = time.perf_counter()
-    work()
-    taken = time.perf_counter() - began
-    assert query(target, "select count(*), sum(id) from sales") == [(ROWS, ROWS * (ROWS - 1) // 2)]
-    return taken
-
-
-def compare(project, title, source, target, loop):
-    project.write("copy.yaml", f"name: copy\nsteps: [{{copy: {{{source}, to: '{target}', into: sales}}}}]")
-    ways = (
-        lambda: project.cli("run", "copy.yaml"),
-        lambda: subprocess.run([sys.executable, "-c", loop, target], cwd=project.folder, check=True),
-    )
-    rounds = [[seconds(target, way) for way in ways] for _ in range(ROUNDS)]
-    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    print(f"copy of {ROWS:,} rows, {title}: {ours:.2f} s, by hand {theirs:.2f} s, ratio {ours / theirs:.2f}")
-
-
-def main():
-    with tempfile.TemporaryDirectory() as name, PostgresServer(durable=True) as postgres:
-        folder = Path(name)
-        write_sources(folder)
-        with closing(Project(folder)) as project:
-            for engine in ("no server", "server running"):
-                if engine == "server running":
-                    project.serve()
-                table = "from: 'sqlite:///source.db', table: sales"
-                compare(
-                    project,
-                    f"SQLite to SQLite, {engine}",
-                    table,
-                    f"sqlite:///{folder}/target.db",
-                    SQLITE_LOOP,
-                )
-                compare(
-                    project, f"CSV to PostgreSQL, {engine}", "csv: sales.csv", postgres.url(), POSTGRES_LOOP
-                )
+    with PostgresServer(durable=True) as postgres:
+        compare("CSV to PostgreSQL", {"csv": "sales.csv"}, postgres.url(), POSTGRES_LOOP)
 
 
 if __name__ == "__main__":
-    main()
+    run_each(sqlite_to_sqlite, csv_to_postgres)
