@@ -160,3 +160,10 @@ def test_a_schedule_that_cannot_start_its_run_does_not_stop_the_others(sim):
     sim.wait(3600)
     assert len(fired(sim)) == 2
     assert ["no broker" in note for note in missed(sim)] == [True, True]
+
+
+def test_a_sleep_holds_no_pool(sim):
+    sim.start(
+        pipeline(group("g", "parallel", {"sleep": 9, "pool": "dw"}, task("a", pool="dw")), pools={"dw": 1})
+    )
+    assert sim.names_running() == ["a"]

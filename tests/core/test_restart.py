@@ -318,3 +318,12 @@ def test_the_preview_shows_the_child_that_restarts_inside_a_skipped_group(sim):
     sim.play(fail=["k", "t"])
     assert sim.restart(skip=["g"])["g/c/k"] == "run"
     assert sim.play() == ["k"]
+
+
+def test_a_kept_calls_new_child_gets_what_a_step_that_starts_afresh_had_written(sim):
+    call = {"name": "c", "call": "kid", "mode": "async", "with": {"v": "{{ vars.v }}"}}
+    kid = pipeline(task("k", shell="x {{ vars.v }}"), name="kid", vars={"v": ""})
+    sim.start(pipeline(task("a", output="v"), call, vars={"v": "default"}, restart="all_children"), kid)
+    sim.play(fail=["k"])
+    sim.restart(skip=["c"])
+    assert sim.seen_by("k") == {"vars": {"v": "a"}}

@@ -32,6 +32,20 @@ def _refuse_deadlock(caller: Run, child: Run) -> None:
         run = None if run.detached else run.core.live.get(run.parent_run)
 
 
+def _arguments(call: Node, context: dict[str, Any], *, is_kept: bool) -> dict[str, Any]:
+    """A kept call passes what it passed before, as the steps that wrote that may have started afresh."""
+    run, arguments = call.run, call.spec.args.get("with") or {}
+    is_asked_anew = (call.child_restart and call.child_restart.latest) or any(
+        given.seq > call.called_seq for given in run.given
+    )
+    if arguments and is_kept and not is_asked_anew:
+        first = run.core.run(call.child_run).given[:1]
+        before = first[0].values.value if first else {}
+        if before.keys() >= arguments.keys():
+            return {name: before[name] for name in arguments}
+    return dict(render(arguments, context))
+
+
 def _start_child(call: Node, as_of_seq: int = 0) -> None:
     run, args, core = call.run, call.spec.args, call.run.core
     if run.depth >= MAX_CALL_DEPTH:
@@ -52,7 +66,7 @@ def _start_child(call: Node, as_of_seq: int = 0) -> None:
         depth=run.depth + 1,
     )
     _refuse_deadlock(run, child)
-    runs.create(core, child, render(args.get("with") or {}, context))
+    runs.create(core, child, _arguments(call, context, is_kept=bool(as_of_seq)))
     child.surroundings = run.surroundings
     marks.inherit(child, call)
     run.unsettled.pop(call.child_run, None)
@@ -150,9 +164,10 @@ def _covered(node: Node) -> tuple[str, ...]:
         calls = [
             call for call in nodes if call.child_run not in ("", run.id) and call.spec.args["mode"] == "async"
         ]
+    elif node.scope.parent:
+        calls = [call for call in node.scope.subtree() if call.child_run in run.unsettled]
     else:
-        item = f"{node.scope.path}/" if node.scope.parent else ""
-        calls = [call for call in run.unsettled.values() if call.path.startswith(item)]
+        calls = list(run.unsettled.values())
     return tuple(call.child_run for call in calls if keywords.issubset(call.keywords))
 
 

@@ -161,6 +161,7 @@ def _perform_built_in(node: Node) -> None:
         _end_try(node, Outcome("succeeded", value))
     else:
         steps.note_launch(node)
+        release(node)  # C4
         steps.wait(node, "timer", until=node.run.core.journal.now + seconds)
         advance(node)
 
