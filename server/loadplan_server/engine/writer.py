@@ -18,6 +18,7 @@ from loadplan_machines.core.core import Core, Settings
 from loadplan_machines.core.journal import Batch
 from loadplan_machines.core.records import Event
 from loadplan_machines.core.tasks import Abort, Effect
+from loadplan_machines.core.tree import Run
 from loadplan_machines.errors import ArchiveError, Refusal, Unavailable
 from loadplan_machines.outcome import Outcome
 from loadplan_server.engine.pacing import Pacer
@@ -82,6 +83,12 @@ class Writer:
     @property
     def has_inputs(self) -> bool:
         return bool(self._commands or self._outcomes)
+
+    @property
+    def runs_in_hand(self) -> Collection[Run]:
+        """The live runs, also while commits fail. An engine that never got to recover has taken none."""
+        core = self._core or self._discarded
+        return core.live.values() if core and self._is_recovered else ()
 
     def open(self) -> None:
         try:
