@@ -21,7 +21,7 @@ ROUTES = """
 
 
 def test_init_writes_a_pipeline_that_runs_and_fits_its_schema_and_never_overwrites(project):
-    project.cli("init", "new")
+    assert "loadplan logs" in project.cli("init", "new").stderr
     file = project.folder / "new/pipeline.yaml"
     schema_name = file.read_text().splitlines()[0].removeprefix("# yaml-language-server: $schema=")
     jsonschema.validate(yaml.safe_load(file.read_text()), json.loads((file.parent / schema_name).read_text()))
@@ -100,3 +100,8 @@ def test_an_imported_load_plan_validates(project):
 def test_bad_input_gives_status_2_and_its_cause(project, command, message):
     done = project.cli(*command, exit=2)
     assert (done.stdout, message in done.stderr) == ("", True)
+
+
+def test_graph_names_a_steps_kind_once(project):
+    project.write("p.yaml", "name: p\nsteps: {name: cubes, call: refresh, mode: async}")
+    assert project.cli("graph", "p.yaml").stdout == "p\n└─ cubes  call: refresh; mode: async\n"

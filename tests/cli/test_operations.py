@@ -105,3 +105,25 @@ def test_the_dashboard_opens_signed_in_without_its_link_in_any_argument(project)
     origin = f"http://{server.http}"
     ticket = {"ticket": link.removeprefix(f"{origin}/#/?ticket=")}
     assert httpx.post(f"{origin}/session", json=ticket, headers={"Origin": origin}, trust_env=False).cookies
+
+
+def test_a_schedules_instants_are_shown_in_its_zone_under_their_heading(project, one_engine):
+    project.write("a.yaml", "name: a\nschedule: {cron: '@daily', timezone: Asia/Tokyo}\nsteps: {set: {x: 1}}")
+    project.cli("apply", "a.yaml")
+    filled = project.cli("backfill", "a", "--from", "2020-01-02", "--to", "2020-01-02", "--dry-run").stdout
+    assert filled.splitlines()[1:] == ["2020-01-02 00:00:00+09:00"]
+    headings, row = project.cli("pipelines").stdout.splitlines()
+    assert row.endswith(" 00:00:00+09:00")
+    assert headings.index("DESCRIPTION") > len(row)
+
+
+def test_a_queued_run_says_what_holds_it(project, one_engine):
+    project.write("a.yaml", "name: a\nmax_active_runs: 1\nsteps: {approval: 'Go on?'}")
+    project.cli("apply", "a.yaml")
+    project.cli("pipelines", "pause", "a")
+    following = project.spawn("run", "a", stderr=subprocess.PIPE, text=True)
+    assert following.stderr.readline().endswith("is paused: loadplan pipelines resume a\n")
+    project.cli("pipelines", "resume", "a")
+    project.cli("run", "a", "--detach")
+    screen = project.cli("status").stdout
+    assert ("max_active_runs" in screen, "started" in screen) == (True, False)

@@ -123,7 +123,9 @@ def test_a_halted_rollback_offers_only_the_ways_to_go_on_with_it(nightly):
     nightly.cli("run", "nightly.yaml", "--id", "r", exit=1)
     assert "undo  extract" in nightly.cli("rollback", "r", "--dry-run").stdout
     nightly.write("stuck")
-    commands = suggested(nightly.cli("rollback", "r", exit=1).stderr)
+    halted = nightly.cli("rollback", "r", exit=1)
+    assert "  rolling_back run r  by " in halted.stdout
+    commands = suggested(halted.stderr)
     assert commands == [
         "loadplan rollback r",
         "loadplan rollback r --latest",

@@ -95,14 +95,14 @@ def print_file(data: bytes) -> None:
 
 
 def columns(rows: Sequence[Line], indent: str = "") -> list[Line]:
-    """The rows with their cells padded to line up. A row's last cell does not widen its column."""
+    """The rows with their cells padded to line up, and no spaces at their ends."""
     spans = [[cell if isinstance(cell, Span) else Span(cell) for cell in row] for row in rows]
     widths: dict[int, int] = {}
     for row in spans:
-        while row and not row[-1].text:
-            row.pop()
         for index, cell in enumerate(row[:-1]):
             widths[index] = max(widths.get(index, 0), len(cell.text) + 2)
+        while row and not row[-1].text:
+            row.pop()
     return [
         [
             indent,

@@ -75,6 +75,8 @@ class Launcher:
         return process
 
     def _last_words(self) -> str:
+        if not os.statvfs(self._home).f_bavail:  # Then it could not write them down.
+            return f"the disk that holds {self._home} is full"
         with open(self._home / LOG_NAME, "rb") as log:
             log.seek(max(self._log_offset, log.seek(0, os.SEEK_END) - SHOWN_LOG_BYTES))
             *earlier, last = log.read().decode(errors="replace").strip().split("\n")

@@ -14,6 +14,7 @@ from loadplan_cli.following import Stopper, conclude, follow
 from loadplan_cli.options import dry_run_option, json_option, pass_client, reason_option, var_option
 from loadplan_cli.output import Span, print_json, say, say_lines, tell, tell_lines
 from loadplan_cli.screens import plans
+from loadplan_cli.screens.advice import Advice
 from loadplan_cli.screens.words import Commands
 
 detach_option = click.option("--detach", is_flag=True, help="Print the run's id and return; the run goes on.")
@@ -125,6 +126,8 @@ def _see_through(
     more: dict[str, Any] = {"plan": _plan(run)} if as_json and isinstance(run, PlannedRun) else {}
     if stopper:
         stopper.aim_at(run)
+        if run.state == "queued":
+            tell_lines(Advice(client, run).lines()[1:])
         ended = follow(client, run, after=after, as_json=as_json)
         conclude(client, ended, as_asked=ended.state == wanted, as_json=as_json, **more)
     elif as_json:

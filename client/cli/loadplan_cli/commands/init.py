@@ -34,4 +34,6 @@ def init(folder: Path) -> None:
             say(f"Kept {folder / name}, which was there already.")
         else:
             say(f"Wrote {folder / name}.")
-    tell(f"To run it: {Commands()('run', str(folder / 'pipeline.yaml'))}")
+    command = Commands()
+    tell(f"To run it: {command('run', str(folder / 'pipeline.yaml'))}")
+    tell(f"To see what its steps printed: {command('logs')}")

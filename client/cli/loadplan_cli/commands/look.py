@@ -94,7 +94,9 @@ def runs(
 
 
 def _facts(run: Run) -> list[Line]:
-    origin = [f"started {moment(run.start_time or run.create_time)}"]
+    origin = [
+        f"started {moment(run.start_time)}" if run.start_time else f"asked for {moment(run.create_time)}"
+    ]
     if run.actor:
         origin.append(f"by {run.actor}")
     if run.parent_run:

@@ -1,6 +1,8 @@
 """The commands on applied pipelines."""
 
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import click
 
@@ -10,7 +12,7 @@ from loadplan.values import decode
 from loadplan_cli.documents import document
 from loadplan_cli.options import dry_run_option, json_option, pass_client, reason_option, var_option
 from loadplan_cli.output import Span, one_line, print_json, print_table, say, tell
-from loadplan_cli.screens.words import Commands, counted, moment, state_word
+from loadplan_cli.screens.words import Commands, counted, state_word
 
 name_argument = click.argument("name")
 
@@ -93,7 +95,7 @@ def show(client: Client, name: str, version: str, as_json: bool) -> None:
         )
     )
     if found.next_times:
-        say(Span(f"# next: {', '.join(map(moment, found.next_times))}", "dim"))
+        say(Span(f"# next: {', '.join(_instant(time, found) for time in found.next_times)}", "dim"))
     say(found.text.rstrip())
 
 
@@ -149,9 +151,8 @@ def backfill(
         print_json([{"instant": instant, "run": run or None} for instant, run in started])
         return
     if started:
-        print_table(
-            ("INSTANT", "RUN"), [(instant.astimezone().isoformat(" "), run) for instant, run in started]
-        )
+        pipeline = client.pipeline(name)
+        print_table(("INSTANT", "RUN"), [(_instant(time, pipeline), run) for time, run in started])
     if dry_run or not started:
         tell(f"The schedule has {counted(len(started), 'instant')} in that range.")
     else:
@@ -162,10 +163,15 @@ def _document(pipeline: Pipeline) -> dict[str, Any]:
     return document(pipeline) | {"next_times": pipeline.next_times}
 
 
+def _instant(time: datetime, pipeline: Pipeline) -> str:
+    """In the schedule's zone, where it has the day and the hour that the user wrote."""
+    return time.astimezone(ZoneInfo(pipeline.timezone)).isoformat(" ")
+
+
 def _row(pipeline: Pipeline) -> tuple[object, ...]:
     version = f"{pipeline.version} ({pipeline.label})" if pipeline.label else pipeline.version
     schedule = f"{pipeline.cron} {pipeline.timezone}" if pipeline.cron else ""
-    next_time = moment(next(iter(pipeline.next_times), None))
+    next_time = _instant(pipeline.next_times[0], pipeline) if pipeline.next_times else ""
     return (pipeline.name, state_word(pipeline.state), version, schedule, next_time, pipeline.description)
 
 

@@ -47,10 +47,19 @@ class Advice:
         lines: list[Line] = [[], *self._failure(cause, log)] if cause else []
         if self._run.state == "suspended":
             lines += [[], ["Its engine ended while it ran. Nothing more happens until you choose."]]
+        if self._run.state == "queued":
+            lines += [[], [self._why_queued()]]
         if choices := [] if self._attempt else self._choices(cause, has_log=bool(log)):
             rows = [[Span(command, "bold"), Span(f"# {effect}", "dim")] for command, effect in choices]
             lines += [[], ["Next:"], *columns(rows, "  ")]
         return lines
+
+    def _why_queued(self) -> str:
+        name = self._run.pipeline
+        if any(one.name == name and one.state == "paused" for one in self._client.pipelines()):
+            return f"It is queued because its pipeline is paused: {self._command('pipelines resume', name)}"
+        others = self._command("runs", flags=("--pipeline", name))
+        return f"It is queued behind the pipeline's other runs, as `max_active_runs` says: {others}"
 
     def _cause(self) -> Cause | None:
         run, attempt, prefix, cause = self._run, self._attempt, "", None

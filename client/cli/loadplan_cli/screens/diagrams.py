@@ -18,7 +18,8 @@ def text_tree(pipelines: list[Pipeline]) -> Iterator[Line]:
         yield [Span(pipeline.name, "bold")]
         rows = list(outline(pipeline))
         for row, branches in zip(rows, _branches(rows), strict=True):
-            facts = "; ".join([row.kind, *row.settings])
+            names_kind = any(setting.startswith(f"{row.kind}: ") for setting in row.settings)
+            facts = "; ".join(row.settings if names_kind else [row.kind, *row.settings])
             yield [Span(branches, "dim"), one_line(_name(row)), Span(f"  {one_line(facts, 400)}", "dim")]
 
 
