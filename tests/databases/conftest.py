@@ -1,6 +1,7 @@
 """Runs the database tasks in this process, on real databases. test_through_the_engine.py uses workers."""
 
 import contextlib
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from loadplan_machines.language.values import pack
 from loadplan_server.tasks import registry
 from loadplan_server.tasks.task import Task
 from loadplan_server.workers.job import Job
+from loadplan_server.workers.secrets import Secrets
 
 
 def run_task(kind, args, connections, variables=None, wants_output=True):
@@ -27,7 +29,7 @@ def run_task(kind, args, connections, variables=None, wants_output=True):
         log="",
     )
     host = SimpleNamespace(
-        secrets=None,
+        secrets=Secrets({}, Path()),
         aborted=False,
         hide=lambda text: None,
         on_abort=lambda callback: contextlib.nullcontext(),

@@ -118,3 +118,12 @@ def test_parallel_steps_share_one_sqlite_file(project):
     steps = "[{copy: {table: s, into: t}}, {sql: 'select count(*) from t; insert into t values (2)'}]"
     project.cli("run", pipeline(project, url, f"{{for_each: '{{{{ range(8) }}}}', do: {steps}}}"))
     assert query(url, "select count(*), sum(a) from t") == [(16, 24)]
+
+
+def test_a_step_whose_output_holds_a_secret_has_written_nothing(project):
+    url = f"sqlite:///{project.folder}/db"
+    query(url, "create table t(a text)")
+    step = '{sql: "insert into t values ({{ secrets.KEY }}); select a from t", output: rows}'
+    done = project.cli("run", pipeline(project, url, step), exit=1, env={"LOADPLAN_SECRET_KEY": "s3cret"})
+    assert "holds the secret KEY" in done.stderr
+    assert query(url, "select * from t") == []

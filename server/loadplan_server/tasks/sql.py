@@ -12,8 +12,6 @@ from loadplan_machines.language.values import pack, plain
 from loadplan_server.databases import Database, DatabaseError, connect
 from loadplan_server.tasks.task import MAX_OUTPUT_BYTES, Task, TaskError, too_large
 
-_LIST_HEADER_BYTES = 5  # in the stored form
-
 _FLAGS = re.IGNORECASE | re.DOTALL
 _BEGINS = re.compile(
     r"(begin|start\s+transaction)(\s+(deferred|immediate|exclusive))?(\s+(transaction|work))?", _FLAGS
@@ -42,6 +40,8 @@ def run(task: Task) -> Any:
         _run_all(task, database, before, gives_output=False)
         with database.transaction(writes=not all(_ONLY_READS.match(each.text) for each in inside)):
             output = _run_all(task, database, inside)
+            if task.wants_output:
+                task.packed(output)  # so that a step whose output is refused has written nothing
         _run_all(task, database, after, gives_output=False)
         return output
 
@@ -93,7 +93,7 @@ def _place(task: Task, statement: Statement) -> str:
 
 def _output(form: str | None, names: list[str], rows: Iterator[Sequence[Any]]) -> Any:
     if form == "value":
-        return _bounded([_value(names[0], row[0])])[0] if (row := next(rows, None)) else None
+        return _value(names[0], row[0]) if (row := next(rows, None)) else None
     if form == "column":
         return _bounded(_value(names[0], row[0]) for row in rows)
     for name, count in Counter(names).items():
@@ -103,8 +103,8 @@ def _output(form: str | None, names: list[str], rows: Iterator[Sequence[Any]]) -
 
 
 def _bounded(values: Iterable[Any]) -> list[Any]:
-    """The worker refuses a large output too, but only once the transaction has been committed."""
-    kept, size_bytes = [], _LIST_HEADER_BYTES
+    """Gives up as soon as there is too much, since the whole result may not fit in memory."""
+    kept, size_bytes = [], 0
     for value in values:
         size_bytes += len(pack(value))
         if size_bytes > MAX_OUTPUT_BYTES:

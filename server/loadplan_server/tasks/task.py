@@ -104,6 +104,15 @@ class Task:
             raise TaskError(f"there is no connection '{given}'{suggestion(given, known)}")
         return given
 
+    def packed(self, output: Any) -> bytes:
+        """An output in its stored form, or a refusal. A kind that commits asks this before it does."""
+        data = values.pack(values.plain(output))
+        if len(data) > MAX_OUTPUT_BYTES:
+            raise too_large()
+        if name := self.secrets.found_in(data):
+            raise TaskError(f"its output holds the secret {name}, and outputs are stored")
+        return data
+
     def log(self, text: str) -> None:
         """Add a line to the step's log."""
         print(text.removesuffix("\n"), file=sys.stderr)

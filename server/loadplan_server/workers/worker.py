@@ -21,9 +21,8 @@ from typing import Any
 
 from loadplan_machines.errors import Refusal
 from loadplan_machines.language.masking import mask_urls
-from loadplan_machines.language.values import pack, plain
 from loadplan_server.tasks import registry
-from loadplan_server.tasks.task import MAX_OUTPUT_BYTES, Aborted, Task, TaskError, too_large
+from loadplan_server.tasks.task import Aborted, Task, TaskError
 from loadplan_server.workers import sessions, wire
 from loadplan_server.workers.job import Job
 from loadplan_server.workers.lease import Lease
@@ -172,14 +171,9 @@ class Worker:
             if self.aborted:
                 raise Aborted
             output = run(task)
-            data = pack(plain(output)) if task.wants_output else b""
+            return task.packed(output) if task.wants_output else b""
         finally:
             self._is_interruptible = False
-        if len(data) > MAX_OUTPUT_BYTES:
-            raise too_large()
-        if data and (name := task.secrets.found_in(data)):
-            raise TaskError(f"its output holds the secret {name}, and outputs are stored")
-        return data
 
     def _failure(self, task: Task, error: BaseException) -> wire.Ended:
         mask = task.secrets.mask()
