@@ -53,7 +53,7 @@ def unskip(run, path):
 
 
 def plan_from(target):
-    """T6, from the root inwards."""
+    """A restart from a step, from the root inwards."""
     lineage = target.lineage()[::-1]
     for group, inner in pairwise(lineage):
         require(group.state not in ("skipped", "pending") or group.is_resuming)
@@ -93,7 +93,7 @@ def plan(run, from_step):
 
 
 def check_children(run):
-    """T4: a child whose rollback failed refuses the restart."""
+    """A child whose rollback failed refuses the restart."""
     for call in run.root.walk():
         if call.child and call.child.state == "rollback_failed":
             is_resumed = call.spec["mode"] == "sync" and call.plan == "resume" and not call.covered

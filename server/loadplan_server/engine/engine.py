@@ -91,7 +91,7 @@ class Engine:
         self.listeners.append(self._wake_waiters)
 
     async def open(self) -> None:
-        await self._performer.pool.open()  # D2: a dead engine's tasks are gone before their steps change
+        await self._performer.pool.open()  # A dead engine's tasks are gone before their steps change.
         try:
             if self._elsewhere:
                 self._elsewhere.open(self._claims, self._performer.tries)
@@ -102,7 +102,7 @@ class Engine:
             raise
 
     async def close(self, grace_s: float) -> None:
-        """D4. Remote tasks go on, and the next engine gets their outcomes."""
+        """Drain, and abort what outlasts the grace. Remote tasks go on, and report to the next engine."""
         self._writer.drain()
         await self._until_no_tries(grace_s)
         for try_id in list(self._performer.tries):

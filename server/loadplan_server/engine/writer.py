@@ -239,7 +239,7 @@ class Writer:
             listener(commit)
 
     def _start_over(self, error: Exception, commands: list[Command]) -> None:
-        """D5. The outcomes are held, to be given to the next core."""
+        """The outcomes are held, to be given to the next core."""
         self._discarded, self._core = self._core or self._discarded, None
         self._unsure = [effect for effect in self._unsure if not isinstance(effect, Abort)]
         if isinstance(error, _HalfDone):

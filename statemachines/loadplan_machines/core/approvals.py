@@ -1,4 +1,4 @@
-"""Approvals, and who may get past them (F7)."""
+"""Approvals, and who may get past them."""
 
 from loadplan_machines.core import scopes, steps
 from loadplan_machines.core.journal import clipped

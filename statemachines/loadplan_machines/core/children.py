@@ -1,4 +1,4 @@
-"""`call` and `wait` (C1 to C3, T4, T5)."""
+"""`call` and `wait`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -79,7 +79,7 @@ def _start_child(call: Node, as_of_seq: int = 0) -> None:
 
 
 def _open_child(call: Node, as_of_seq: int = 0) -> None:
-    """Start the call's child or, if it has one from an earlier attempt, do with that what T4 says."""
+    """Start the call's child, or keep, restart or replace the one that it has from an earlier attempt."""
     child = call.run.core.run(call.child_run) if call.child_run else None
     from_step = call.child_restart and call.child_restart.from_step
     try:
@@ -204,7 +204,7 @@ def advance_wait(node: Node) -> None:
 
 
 def join_unsettled(root: Node) -> bool:
-    """C3. Whether the unsettled children have all ended. The first that failed is the root's failure."""
+    """Whether the unsettled children have all ended. The first that failed is the root's failure."""
     unsettled = root.run.unsettled
     _abort(root, unsettled)
     if not _have_ended(root, unsettled):

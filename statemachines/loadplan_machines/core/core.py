@@ -77,7 +77,7 @@ class Core:
         self.ended: dict[str, Run] = {}  # a cache, which may be emptied after any commit
         self.active: defaultdict[str, dict[Run, None]] = defaultdict(dict)
         self.queued: defaultdict[str, dict[Run, None]] = defaultdict(dict)
-        self.draining = False  # D4: nothing more starts
+        self.draining = False  # Nothing more starts.
         self.fuel = FUEL
         self._agenda: deque[Subject] = deque()
         self._out_of_fuel: list[Node] = []
@@ -164,7 +164,7 @@ class Core:
                     self.slots.hold(node, needs_of(node))
 
     def recover(self, *, is_restored: bool = False) -> None:
-        """D3: what an engine does with the live runs that it has taken over from another.
+        """What an engine does with the live runs that it has taken over from another.
 
         A store that was restored from a backup does not know what ran since, so nothing goes on by itself.
         """
@@ -196,7 +196,7 @@ class Core:
         self._agenda += self.catalog.applied.values() if self.settings.on_server else ()
 
     def finish(self, try_id: str, outcome: Outcome) -> None:
-        """D1: an outcome for any try but the current one is dropped."""
+        """An outcome for any try but the current one is dropped."""
         node = self.tries.get(try_id)
         if node is None:
             return

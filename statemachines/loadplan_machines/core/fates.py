@@ -1,4 +1,4 @@
-"""The three fates of a step at a restart: kept, resumed, or afresh (T1 to T3, K2, K3).
+"""The three fates of a step at a restart: kept, resumed, or afresh.
 
 A fate is carried out by putting the step's record into the shape in which the ordinary flow does the right
 thing: what must run is `pending`, and the flow passes over whatever is done.

@@ -1,4 +1,4 @@
-"""A bug of ours fails only the run that hit it (D5).
+"""A bug of ours fails only the run that hit it.
 
 The run's state can no longer be trusted, so this uses none of the rules of flow: it aborts the run's tasks,
 and fails whatever is busy once they are gone.

@@ -1,4 +1,4 @@
-"""How `serial`, `case`, `parallel` and `for_each` order their children (F1 to F4)."""
+"""How `serial`, `case`, `parallel` and `for_each` order their children."""
 
 from loadplan_machines.core import children, scopes, steps
 from loadplan_machines.core.fates import Fates

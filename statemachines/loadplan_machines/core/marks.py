@@ -1,4 +1,4 @@
-"""An operator's skip and unskip (K1, K2, K4)."""
+"""An operator's skip and unskip."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Applying, pausing and retiring pipelines, and firing their schedules (P3)."""
+"""Applying, pausing and retiring pipelines, and firing their schedules."""
 
 from collections import deque
 from collections.abc import Iterator, Mapping

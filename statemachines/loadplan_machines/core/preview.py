@@ -1,4 +1,4 @@
-"""Each step's fate in a restart, in words (T8), and the refusals that only the whole picture shows.
+"""Each step's fate in a restart, in words, and the refusals that only the whole picture shows.
 
 This runs in a rehearsal only: it also restarts the child runs, which really happens when the flow reaches
 their calls.
@@ -102,7 +102,7 @@ class Preview:
             )
         if node and node.owed and not node.mark:
             marks.guard_approvals(node.run, path, self._request.actor, "keep", approved_too=True)
-        # T5: a kept call's child is restarted at once, even inside a skipped group.
+        # A kept call's child is restarted at once, even inside a skipped group.
         if node and node.child_restart and (node.state == "succeeded" or decision.action != "skip"):
             self._list_child(node)
         if spec.steps:

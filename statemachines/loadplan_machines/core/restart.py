@@ -1,4 +1,4 @@
-"""A new attempt of an ended run (T4 to T8).
+"""A new attempt of an ended run.
 
 A restart changes the run as it decides, and may find a reason to refuse only halfway. So the engine always
 rehearses it on a copy first. A preview is that rehearsal alone.
@@ -174,7 +174,7 @@ def _check_start(step: Node, skipped: list[str]) -> None:
 
 
 def _start_from(fates: Fates, node: Node, step: Node, rest: str, request: Restart) -> None:
-    """T6. With a `rest`, the step is a call and the start lies in its child."""
+    """With a `rest`, the step is a call and the start lies in its child."""
     if node is step and not rest:
         fates.afresh(node, "the restart starts from it")
         return
@@ -218,7 +218,7 @@ def _leave_behind(fates: Fates, node: Node, actor: str) -> None:
 
 
 def _plan_calls(run: Run, nodes: list[Node], request: Restart, in_calls: dict[Node, list[str]]) -> None:
-    """Leave with each call whose child may be restarted what is asked of that restart (T4, T5)."""
+    """Leave with each call whose child may be restarted what is asked of that restart."""
     for node in nodes:
         if node.spec.kind != "call":
             continue

@@ -1,4 +1,4 @@
-"""Undoing a run's work and its children's, newest first (B2 to B4).
+"""Undoing a run's work and its children's, newest first.
 
 The run that was asked leads. Its children roll back with it, each running its own undo steps when the
 leader comes to one of its records.

@@ -1,4 +1,4 @@
-"""A run around its steps: creation, the queue (P2), `late` (E5), `finally` (E4) and its end."""
+"""A run around its steps: creation, the queue, `late`, `finally` and its end."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -83,7 +83,7 @@ def _start_late_steps(run: Run) -> None:
 
 
 def _start_steps(run: Run) -> None:
-    if run.attempt > 1:  # T5
+    if run.attempt > 1:  # The children of kept calls go first.
         for call in [node for node in run.nodes() if node.child_restart and node.state != "pending"]:
             run.core.advance(call)
     steps.enter(run.root)

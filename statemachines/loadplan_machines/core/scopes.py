@@ -1,4 +1,4 @@
-"""Variables (V2), and what templates see (V3).
+"""Variables, and what templates see.
 
 A step's record keeps what it wrote, and when. A scope's variables are those writes in order, so a restart
 forgets a step's writes simply by clearing its record.
@@ -75,7 +75,7 @@ def write_again(node: Node) -> None:
         assert writer.writes
         values = dict(writer.writes.value)
         for given in node.run.given if node.mark and not node.scope.parent else ():
-            if given.seq >= writer.written_seq:  # T7: a skip does not undo an override
+            if given.seq >= writer.written_seq:  # A skip does not undo an override.
                 values |= {name: value for name, value in given.values.value.items() if name in values}
         write(writer, Packed.of(values))
     if node.mark and node.mark.output and not node.writes:

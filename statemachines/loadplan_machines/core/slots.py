@@ -1,4 +1,4 @@
-"""Which waiting task starts next (P1).
+"""Which waiting task starts next.
 
 Tasks that need the same things wait in one lane, so a full pool holds up nobody else and finding the next
 task costs one look at each lane.

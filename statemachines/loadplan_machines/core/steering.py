@@ -1,4 +1,4 @@
-"""Stopping, pausing, suspending and resuming a run (S1, S2, D3)."""
+"""Stopping, pausing, suspending and resuming a run."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -71,7 +71,7 @@ def busy_nodes(run: Run) -> Iterator[Node]:
 
 
 def wake(run: Run) -> None:
-    """Set a run going from its records alone. A try that no worker has is lost (D2)."""
+    """Set a run going from its records alone. A try that no worker has is lost."""
     core = run.core
     nodes = sorted(busy_nodes(run), key=lambda node: node.zone != LATE)
     for node in nodes:
@@ -147,7 +147,7 @@ def suspend(run: Run) -> None:
 
 
 def carry_on(run: Run, actor: str = "", note: str = "") -> None:
-    """Continue a suspended run where it was, or in the queue if others have taken its room (P2)."""
+    """Continue a suspended run where it was, or in the queue if others have taken its room."""
     to, limit = run.suspended_from, run.definition.max_active_runs
     if actor and to == "paused":
         to = "running"

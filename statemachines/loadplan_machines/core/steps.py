@@ -59,7 +59,7 @@ def omit(node: Node, reason: str, actor: str = "") -> None:
 
 
 def pass_by(node: Node, *, chosen: bool = False) -> None:
-    """The flow passes a step that an operator skipped (K1), or that a restart keeps this once (K3)."""
+    """The flow passes a step that an operator skipped, or that a restart keeps this once."""
     write_off(node)
     route = node.jump
     if node.mark:
@@ -75,7 +75,7 @@ def pass_by(node: Node, *, chosen: bool = False) -> None:
 
 
 def put_mark(node: Node, actor: str, note: str, output: Packed | None = None) -> None:
-    """Skip a step that is at rest, on an operator's word (K1)."""
+    """Skip a step that is at rest, on an operator's word."""
     unfinished = node.state in UNFINISHED or node.resuming
     covers = "pending" if node.state == "ignored" else node.state
     node.mark = Mark(actor, note, output, covers, node.reason, unfinished)
@@ -280,7 +280,7 @@ def _end(node: Node, route: str) -> None:
         elif node.state == "stopped":
             parent.halted_children += 1
         if node.jump or route == CONTINUE:
-            pass  # R4: a jump that left the step takes the place of its own routes
+            pass  # A jump that left the step takes the place of its own routes.
         elif route != RAISE:
             _jump(node, route)
         elif parent.spec.kind == "serial":
@@ -310,7 +310,7 @@ def note_launch(node: Node) -> None:
 
 
 def _jump(node: Node, route: str) -> None:
-    """Bypass the steps between this one and the target, in each serial that the jump crosses (R2)."""
+    """Bypass the steps between this one and the target, in each serial that the jump crosses."""
     while parent := node.parent:
         node.jump = route
         save(node)

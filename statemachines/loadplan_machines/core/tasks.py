@@ -1,4 +1,4 @@
-"""A task's tries: waiting for a slot, launching, its outcome, and retries (F5, F6, D1, D2)."""
+"""A task's tries: waiting for a slot, launching, its outcome, and retries."""
 
 from typing import Any, NamedTuple
 

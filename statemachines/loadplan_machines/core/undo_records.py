@@ -1,4 +1,4 @@
-"""The records of work to undo (B1), each with the variables as they were when it was made."""
+"""The records of work to undo, each with the variables as they were when it was made."""
 
 from typing import Any
 
