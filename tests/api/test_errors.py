@@ -145,3 +145,14 @@ def test_an_error_of_any_length_and_script_reaches_the_client(tmp_path):
             assert detail(refusal("FAILED_PRECONDITION", wire.GetRun), PreconditionFailure).violations
 
     with_faulty_service(tmp_path, test)
+
+
+@pytest.mark.parametrize("method", ["StopRun", "PausePipeline", "DiscardSchemaRun"])
+def test_a_long_note_is_refused_and_never_cut(shared, method):
+    error = refusal("INVALID_ARGUMENT", lambda: getattr(shared.admin, method)(note="x" * 2001))
+    assert "2,000 characters" in error.details()
+
+
+@pytest.mark.parametrize("method", ["ListRuns", "ListPipelines", "ListSchemaRuns", "ListTokens"])
+def test_a_negative_page_size_is_refused(shared, method):
+    refusal("INVALID_ARGUMENT", lambda: getattr(shared.admin, method)(page_size=-1))

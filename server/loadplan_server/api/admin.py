@@ -14,6 +14,7 @@ from loadplan.v1.access_pb2 import Role
 from loadplan_machines.errors import Invalid
 from loadplan_server import __version__
 from loadplan_server.api.caller import Caller, role_name
+from loadplan_server.api.paging import page_size
 from loadplan_server.api.tokens import Tokens
 
 if TYPE_CHECKING:
@@ -48,9 +49,7 @@ class AdminService:
         return pb.CreateTokenResponse(secret=secret)
 
     async def ListTokens(self, request: pb.ListTokensRequest, caller: Caller) -> pb.ListTokensResponse:
-        if request.page_size < 0:
-            raise Invalid("page_size cannot be negative")
-        size = min(request.page_size or MAX_TOKENS_IN_PAGE, MAX_TOKENS_IN_PAGE)
+        size = page_size(request.page_size, MAX_TOKENS_IN_PAGE, MAX_TOKENS_IN_PAGE)
         names = sorted(name for name in self._tokens.by_name if name > request.page_token)
         response = pb.ListTokensResponse(next_page_token=names[size - 1] if len(names) > size else "")
         for name in names[:size]:

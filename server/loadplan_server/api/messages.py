@@ -17,6 +17,7 @@ from loadplan_machines.language.values import from_json, to_json
 from loadplan_machines.tables.run import LIVE, allowed_commands
 
 INLINE_VARS_CHARS = 250_000
+MAX_NOTE_CHARS = 2000
 _SHOWN_ELEMENT_CHARS = 200
 
 
@@ -24,6 +25,11 @@ def set_time(field: Timestamp, at: float) -> None:
     if at:
         field.seconds = seconds = int(at)
         field.nanos = int((at - seconds) * 1e6) * 1000
+
+
+def check_note(note: str) -> None:
+    if len(note) > MAX_NOTE_CHARS:
+        raise Invalid(f"a note may have at most {MAX_NOTE_CHARS:,} characters")
 
 
 def read_values(texts: Mapping[str, str]) -> dict[str, Any]:

@@ -15,7 +15,9 @@ MAX_KEPT = 32
 
 
 def page_size(asked: int, usual: int, most: int) -> int:
-    return min(asked, most) if asked > 0 else usual
+    if asked < 0:
+        raise Invalid("page_size cannot be negative")
+    return min(asked or usual, most)
 
 
 def numbers_in(token: str) -> list[int]:

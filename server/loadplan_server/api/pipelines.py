@@ -17,7 +17,7 @@ from loadplan_machines.tables.run import RUN
 from loadplan_machines.tables.schema_run import SCHEMA_RUN
 from loadplan_machines.tables.step import STEP
 from loadplan_server.api.caller import Caller
-from loadplan_server.api.messages import read_values, set_time
+from loadplan_server.api.messages import check_note, read_values, set_time
 from loadplan_server.api.paging import PAGE_CHARS, numbers_in, page_size
 from loadplan_server.api.sources import compile_source
 from loadplan_server.engine.engine import Engine
@@ -143,8 +143,10 @@ class PipelineService:
         return response
 
     async def _steer(self, request: Steering, trigger: str, caller: Caller) -> pb.Pipeline:
+        check_note(request.note)
+
         def steer(core: Core) -> str:
-            pipelines.command(core, request.name, trigger, caller.name, request.note[:2000])
+            pipelines.command(core, request.name, trigger, caller.name, request.note)
             return request.name
 
         return self._describe(await self._engine.submit(steer, request.request_id))

@@ -15,7 +15,7 @@ from loadplan_machines.core.tree import Run
 from loadplan_machines.errors import AlreadyExists, Invalid, InvalidFile, WrongState
 from loadplan_machines.language.values import from_json
 from loadplan_server.api.caller import Caller
-from loadplan_server.api.messages import fill_run, read_values
+from loadplan_server.api.messages import check_note, fill_run, read_values
 from loadplan_server.api.paging import Shelf
 from loadplan_server.api.sources import compile_source, file_of, is_known_as, store_bundle
 from loadplan_server.engine.engine import Engine
@@ -23,7 +23,6 @@ from loadplan_server.engine.engine import Engine
 if TYPE_CHECKING:
     from loadplan_machines.language.loader import Document
 
-MAX_NOTE_CHARS = 2000
 _RUN_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:+@=-]{0,127}")
 
 
@@ -108,8 +107,7 @@ class RunCommands:
         self, request: AboutRun, change: Callable[[Run], object], *, rehearses: bool = False
     ) -> Run:
         """Apply a command to a run once, however often the request comes."""
-        if len(request.note) > MAX_NOTE_CHARS:
-            raise Invalid(f"a note may have at most {MAX_NOTE_CHARS:,} characters")
+        check_note(request.note)
 
         def steer(core: Core) -> str:
             run = core.run(self._engine.summary(request.run).id)

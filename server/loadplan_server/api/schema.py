@@ -12,7 +12,7 @@ from loadplan_machines.errors import FilesNeeded, Invalid, NotFound, WrongState
 from loadplan_machines.schema.history import History, SchemaRun
 from loadplan_machines.schema.sync import Sync
 from loadplan_server.api.caller import Caller
-from loadplan_server.api.messages import set_time
+from loadplan_server.api.messages import check_note, set_time
 from loadplan_server.api.paging import PAGE_CHARS, number_in, page_size
 from loadplan_server.api.sources import file_of
 from loadplan_server.engine.engine import Engine
@@ -87,6 +87,8 @@ class SchemaService:
     async def DiscardSchemaRun(
         self, request: api.DiscardSchemaRunRequest, caller: Caller
     ) -> api.DiscardSchemaRunResponse:
+        check_note(request.note)
+
         def discard(book: Book) -> str:
             book.discard(run := book.run(request.id), caller.name, request.note)
             return run.id
