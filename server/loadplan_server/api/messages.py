@@ -117,7 +117,7 @@ def fill_step(message: pb.Step, run: Run, place: Place) -> None:
     message.state = node.state if node else "pending"
     if description := _description(place):
         message.description = description
-    if not is_leaf(run, place):
+    if not is_leaf(place):
         message.child_count = Inside(run, place).count
     if spec.kind == "approval":
         message.approvers.extend(spec.args.get("approvers") or ())

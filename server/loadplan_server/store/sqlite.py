@@ -91,9 +91,8 @@ class SqliteStore(Store):
         try:
             return self._db.execute(query, parameters).fetchall()
         except sqlite3.DatabaseError as error:
-            if (
-                type(error) is sqlite3.DatabaseError
-            ):  # SQLITE_CORRUPT or SQLITE_NOTADB; others have subclasses
+            # SQLITE_CORRUPT or SQLITE_NOTADB. The others have subclasses.
+            if type(error) is sqlite3.DatabaseError:
                 raise self.damage(error) from None
             raise ArchiveError(f"cannot read the store {self.path}: {error}") from None
 

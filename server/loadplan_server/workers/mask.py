@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote, quote_plus
 
+from loadplan_machines.language.masking import MASK
 from loadplan_machines.language.shell import shell_spelling
 
-HIDDEN = b"***"
+HIDDEN = MASK.encode()
 # Below this length a text is hidden only if a task named it, since it may well be an ordinary word.
 SHORTEST_UNNAMED_CHARS = 8
 

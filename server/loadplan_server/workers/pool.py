@@ -160,7 +160,7 @@ class WorkerPool:
         except OSError:
             data = b""
         if not data:
-            self._kill(worker, unless_dead=True)
+            self._hang_up(worker)  # It has died, and the nursery will say so.
             return
         if worker.received or wire.missing_bytes(data):
             worker.received += data
@@ -332,9 +332,9 @@ class WorkerPool:
             with suppress(ValueError):
                 self._idle.remove(worker)
 
-    def _kill(self, worker: _Worker, *, unless_dead: bool = False) -> None:
+    def _kill(self, worker: _Worker) -> None:
         """The nursery then ends the rest of its session, and says when that is done."""
-        if not unless_dead and worker.pid in self._workers:
+        if worker.pid in self._workers:
             with suppress(ProcessLookupError):
                 os.kill(worker.pid, signal.SIGKILL)
         self._hang_up(worker)

@@ -23,25 +23,25 @@ def _ps(*arguments: str) -> str:
     return subprocess.run(["ps", *arguments], capture_output=True, text=True, errors="replace").stdout
 
 
-def _living() -> list[tuple[int, int, int]]:
-    """Each process that is not a zombie, with its group and its session."""
+def _living() -> list[tuple[int, int]]:
+    """Each process that is not a zombie, with its session."""
     found = []
     if sys.platform == "linux":
         for name in filter(str.isdecimal, os.listdir("/proc")):
             with suppress(OSError), open(f"/proc/{name}/stat", "rb", buffering=0) as stat:
-                state, _, group, session, *_ = stat.read(512).rpartition(b")")[2].split() or [b"X"] * 4
+                state, _, _, session, *_ = stat.read(512).rpartition(b")")[2].split() or [b"X"] * 4
                 if state not in b"ZX":
-                    found.append((int(name), int(group), int(session)))
+                    found.append((int(name), int(session)))
     else:
-        for pid, group, state in map(str.split, _ps("-axo", "pid=,pgid=,stat=").splitlines()):
+        for pid, state in map(str.split, _ps("-axo", "pid=,stat=").splitlines()):
             with suppress(OSError):
                 if state[0] != "Z":
-                    found.append((int(pid), int(group), os.getsid(int(pid))))
+                    found.append((int(pid), os.getsid(int(pid))))
     return found
 
 
 def members(sessions: Collection[int]) -> list[int]:
-    return [pid for pid, _, session in _living() if session in sessions]
+    return [pid for pid, session in _living() if session in sessions]
 
 
 def _send(pids: list[int], number: int) -> list[int]:
@@ -87,6 +87,6 @@ def end_leftovers(folder: Path) -> None:
     if not files:
         return
     recorded = {int(file.name) for file in files} - {os.getsid(0)}
-    end({session for pid, _, session in _living() if session in recorded and _is_ours(pid, folder)})
+    end({session for pid, session in _living() if session in recorded and _is_ours(pid, folder)})
     for file in files:
         file.unlink(missing_ok=True)

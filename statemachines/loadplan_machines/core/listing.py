@@ -74,7 +74,7 @@ class Inside:
         return self._indexes.index(index) if index is not None and index in self._indexes else None
 
 
-def is_leaf(run: Run, place: Place) -> bool:
+def is_leaf(place: Place) -> bool:
     """A quick test: False does not promise that anything is listed inside."""
     node = place.node
     return not place.spec.steps and not (node and (node.handler or node.before_undo))
@@ -115,7 +115,7 @@ class Walk:
                 continue
             place = levels[-1].at(bookmark[-1])
             bookmark[-1] += 1
-            if not is_leaf(self._run, place):
+            if not is_leaf(place):
                 levels.append(Inside(self._run, place))
                 bookmark.append(0)
             yield place

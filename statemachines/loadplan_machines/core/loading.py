@@ -1,6 +1,5 @@
 """From stored records back to a run in memory."""
 
-import gc
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -8,22 +7,16 @@ from loadplan_machines.core import scopes, undo_records
 from loadplan_machines.core.journal import Changes, decode_changes, encode, warnings_of
 from loadplan_machines.core.tree import EXCEPTION, UNDO, Node, Run
 from loadplan_machines.errors import NotFound
+from loadplan_machines.garbage import collection_paused
 from loadplan_machines.tables.run import LIVE
 
 if TYPE_CHECKING:
     from loadplan_machines.core.core import Core
 
 
+@collection_paused()
 def load(core: "Core", history: Iterable[bytes], attempt: int = 0) -> Run:
     """A run as it stands or, given an attempt, as it stood when that ended."""
-    gc.disable()  # Nothing here is garbage, and tracing it as it grows would be a third of the time.
-    try:
-        return _load(core, history, attempt)
-    finally:
-        gc.enable()
-
-
-def _load(core: "Core", history: Iterable[bytes], attempt: int) -> Run:
     whole = Changes()
     for changes in map(decode_changes, history):
         whole.run = changes.run or whole.run

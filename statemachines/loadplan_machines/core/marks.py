@@ -33,11 +33,11 @@ def guard_approvals(run: Run, path: str, actor: str, deed: str, *, approved_too:
             require_approver(approval, approval_path, actor, deed)
 
 
-def _check(run: Run, path: str, actor: str) -> None:
+def _check(run: Run, path: str) -> None:
     node, rest = run.descend(path)
     if rest:
         if node.child_run:
-            _check(run.core.run(node.child_run), rest, actor)
+            _check(run.core.run(node.child_run), rest)
     elif not (node.mark and node.state == "skipped") and not can_skip(run, node):
         live = f", and run {run.id} is {run.state}" if node.state in (*UNFINISHED, "pending") else ""
         hint = "; `restart --skip` can keep it out of one restart" if node.state == "succeeded" else ""
@@ -55,10 +55,10 @@ def _typed_output(node: Node, output: Packed | None) -> Packed | None:
     if not spec.output:
         raise Invalid(f"step '{node.path}' has no `output`, so there is nothing to supply")
     if spec.output not in node.run.definition.vars:
-        if spec.kind == "shell" and spec.args.get("format") in (None, "text"):
+        if spec.kind == "shell" and "format" not in spec.args:
             value = to_text(value)
         elif isinstance(value, str):
-            with suppress(Invalid, ValueError):
+            with suppress(Invalid):
                 value = from_json(value)
     return scopes.typed(node.run, {spec.output: value})
 
@@ -106,7 +106,7 @@ def skip(
     paths = [addressing.resolve(run, text) for text in texts]
     packed = Packed.of(output[0]) if output else None
     for path in paths:
-        _check(run, path, actor)
+        _check(run, path)
         guard_approvals(run, path, actor, "skip")
         if node := addressing.follow(run, path):
             _typed_output(node, packed)

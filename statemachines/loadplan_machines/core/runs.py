@@ -23,7 +23,7 @@ def require_broker(core: "Core", definition: Pipeline) -> None:
         )
 
 
-def create(core: "Core", run: Run, variables: Mapping[str, Any], note: str = "") -> Run:
+def create(core: "Core", run: Run, variables: Mapping[str, Any]) -> Run:
     """Queue a new run, from a record that says what it runs and where it came from."""
     definition = core.catalog.definition(run.pipeline, run.version)
     applied = core.catalog.applied.get(run.pipeline)
@@ -36,7 +36,7 @@ def create(core: "Core", run: Run, variables: Mapping[str, Any], note: str = "")
     run.number = core.journal.seq + 1
     run.created_at = run.asked_at = core.journal.now
     run.on_server = core.settings.on_server
-    record_run_event(run, "", "create", run.actor, note)
+    record_run_event(run, "", "create", run.actor)
     scopes.give(run, values)
     steering.set_late_timer(run)
     core.poke(run)

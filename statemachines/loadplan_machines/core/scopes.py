@@ -14,6 +14,7 @@ from loadplan_machines.core.journal import save
 from loadplan_machines.core.records import Failure, Given, Packed
 from loadplan_machines.core.tree import LATE, Node, Run
 from loadplan_machines.language.durations import format_duration
+from loadplan_machines.language.masking import MASK
 from loadplan_machines.language.variables import read_variable
 
 # In what an undo record sees, the loop's element is kept beside the variables, under no variable's name.
@@ -22,7 +23,7 @@ ITEM = "@item"
 
 class _MaskedSecrets(Mapping[str, str]):
     def __getitem__(self, name: str) -> str:
-        return "***"
+        return MASK
 
     def __iter__(self) -> Iterator[str]:
         return iter(())

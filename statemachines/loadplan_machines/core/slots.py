@@ -9,9 +9,9 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from loadplan_machines.core.tree import EXCEPTION, FINALLY, LATE, Node, Run
+from loadplan_machines.language.definition import BUILT_IN_KINDS
 
 HANDLER_SLOTS = 16
-BUILT_IN_KINDS = frozenset({"set", "fail", "sleep"})
 
 
 class Needs(NamedTuple):

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from loadplan_machines.core import scopes, steps
 from loadplan_machines.core.journal import clipped, move, save
-from loadplan_machines.core.slots import BUILT_IN_KINDS
 from loadplan_machines.core.tree import LATE, Node
 from loadplan_machines.errors import Invalid
+from loadplan_machines.language.definition import BUILT_IN_KINDS
 from loadplan_machines.language.durations import parse_duration
 from loadplan_machines.language.templates import render, render_text
 from loadplan_machines.outcome import Outcome

@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from loadplan_machines.core.core import Core
     from loadplan_machines.core.journal import Changes
 else:
-    Core = Changes = (
-        object  # msgspec evaluates every annotation of a record's class, also those that it ignores
-    )
+    # msgspec evaluates every annotation of a record's class, also those that it ignores.
+    Core = Changes = object
 
 # Handler, `finally`, `late` and undo steps hang in a serial of one of these names, called a holder.
 EXCEPTION, FINALLY, LATE, UNDO = "@exception", "@finally", "@late", "@undo"

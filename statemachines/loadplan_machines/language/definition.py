@@ -10,6 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 GROUP_KINDS = frozenset({"serial", "parallel", "case", "for_each", "call", "wait", "approval"})
+# The tasks that the core carries out itself, with no worker.
+BUILT_IN_KINDS = frozenset({"set", "fail", "sleep"})
 
 # A route is one of these, or the name of the step to go to. No step's name starts with "@".
 CONTINUE, RAISE, STOP = "@continue", "@raise", "@stop"

@@ -6,7 +6,16 @@ from typing import Any
 
 from loadplan_machines.errors import InvalidFile, suggestion
 from loadplan_machines.language.arguments import Arguments, Surroundings
-from loadplan_machines.language.definition import CONTINUE, GROUP_KINDS, RAISE, STOP, OnException, Retry, Step
+from loadplan_machines.language.definition import (
+    BUILT_IN_KINDS,
+    CONTINUE,
+    GROUP_KINDS,
+    RAISE,
+    STOP,
+    OnException,
+    Retry,
+    Step,
+)
 from loadplan_machines.language.places import Place, Scope, Siblings, jump_problem
 from loadplan_machines.language.references import References, Text, VariableReads
 from loadplan_machines.language.step_model import KINDS, LOOP_MAX_PARALLEL, RESTARTS, STEP_KEYS, step_keys
@@ -17,7 +26,6 @@ MAX_STEPS = 250_000
 MAX_STEP_DEPTH = 64
 
 _ROUTES = {"continue": CONTINUE, "raise": RAISE, "stop": STOP}
-_RUN_BY_THE_ENGINE = ("set", "sleep", "fail")
 _STORED = ("set", "for_each", "sleep", "wait", "call")  # what their templates give goes into the store
 _NO_RETRY = Retry()
 
@@ -188,7 +196,7 @@ class StepCompiler:
         pool = keys.get("pool", "")
         if pool and pool not in self._pools:
             self._report.add(raw.lines["pool"], f"`pools` has no '{pool}'{suggestion(pool, self._pools)}")
-        queue = "" if kind in _RUN_BY_THE_ENGINE else keys.get("queue", defaults.get("queue", ""))
+        queue = "" if kind in BUILT_IN_KINDS else keys.get("queue", defaults.get("queue", ""))
         if "{{" in queue:
             self._report.add(raw.lines.get("queue", raw.line), "a queue is a name, and cannot be a template")
         elif queue:

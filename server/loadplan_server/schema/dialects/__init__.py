@@ -2,21 +2,14 @@
 
 from importlib import import_module
 
+from loadplan_machines.language.dialects import DIALECTS, backend_of
 from loadplan_server.schema.dialects.base import Dialect
-
-_MODULES = {
-    "sqlite": "sqlite",
-    "postgresql": "postgresql",
-    "postgres": "postgresql",
-    "mysql": "mysql",
-    "mariadb": "mysql",
-}
 
 
 def dialect_of(url: str) -> Dialect:
     """The dialect that a URL names. This does not connect."""
-    backend = url.strip().partition("://")[0].partition("+")[0].lower()
-    if backend not in _MODULES:
+    backend = backend_of(url)
+    if backend not in DIALECTS:
         return Dialect(backend)
-    dialect: Dialect = import_module(f"{__package__}.{_MODULES[backend]}").DIALECT(_MODULES[backend])
+    dialect: Dialect = import_module(f"{__package__}.{backend}").DIALECT(backend)
     return dialect
