@@ -44,8 +44,9 @@ class FaultyStore(SqliteStore):
             super().commit(batch)
             with (self._folder / "committed").open("a") as file:
                 file.writelines(f"{line_for(event)}\n" for entry in batch.entries for event in entry.events)
+        with (self._folder / "commits").open("a") as file:
+            file.write(f"{batch.entries[-1].seq if batch.entries else 0}\n")
         if is_due:
-            (self._folder / "struck").touch()
             if self._fault.is_fatal:
                 os.kill(os.getpid(), signal.SIGKILL)
             raise ArchiveError("the disk is away")

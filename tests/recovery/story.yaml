@@ -1,4 +1,5 @@
 # Every task adds its try's id to the ledger. Each group keeps what is done when it restarts.
+# No two tasks or timers race, so every life makes the same commits.
 name: story
 pools: {one: 1}
 exceptions:
@@ -22,7 +23,8 @@ steps:
       - name: flaky
         shell: 'echo "$LOADPLAN_TRY_ID" >> ledger; test -e tried || { : > tried; exit 1; }'
         retry: {times: 2, delay: 5ms, interrupted: true}
-      - {name: nap, sleep: 5ms}
+      - {name: quick, set: {rows: 2}}
+  - {name: nap, sleep: 5ms}
   - {name: optional, fail: not today, exception: {then: ignore}, on_success: {goto: choose}}
   - {name: bypassed, shell: *note}
   - name: choose

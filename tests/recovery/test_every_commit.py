@@ -1,6 +1,5 @@
 """The engine is killed, or its store fails, just before and just after each commit of story.yaml."""
 
-import itertools
 import multiprocessing
 import signal
 from collections import Counter
@@ -23,6 +22,7 @@ FORKS.set_forkserver_preload(
         "loadplan_server.api.runs",
         "loadplan_server.api.pipelines",
         "loadplan_machines.language.loader",
+        "loadplan_machines.language.expressions",
     ]
 )
 
@@ -125,15 +125,20 @@ class History:
         )
 
 
+def commits_in(folder):
+    """The last sequence number of each."""
+    return (folder / "commits").read_text().split()
+
+
 def histories(tmp_path, *, is_written, is_fatal, way_on=""):
-    """One checked history for each commit. Their number varies a little, as outcomes may share one."""
-    for commit in itertools.count(1):
+    """One checked history for each commit of a life without faults."""
+    assert exit_of_life(tmp_path, None, way_on) == 0
+    commits = commits_in(tmp_path)
+    for commit in range(1, len(commits) + 1):
         folder = tmp_path / str(commit)
         folder.mkdir()
         status = exit_of_life(folder, Fault(commit, is_written, is_fatal), way_on)
-        if not (folder / "struck").exists():
-            assert (status, commit > 25) == (0, True)
-            return
+        assert commits_in(folder)[:commit] == commits[:commit]
         if is_fatal:
             assert status == -signal.SIGKILL
             status = exit_of_life(folder, None, way_on)
@@ -149,7 +154,7 @@ def test_a_server_that_is_killed_at_any_commit_carries_on(tmp_path, is_written):
     interrupted = {
         end.step for history in found for end in history.ends.values() if end.reason == "interrupted"
     }
-    assert interrupted >= {*UNDOABLE, "tidy", "@finally/close", *(step + UNDO for step in UNDOABLE)}
+    assert interrupted == {*UNDOABLE, *ONCE_AN_ATTEMPT, *(step + UNDO for step in UNDOABLE)}
 
 
 @pytest.mark.parametrize("way_on", ["ResumeRun", "RestartRun"])
