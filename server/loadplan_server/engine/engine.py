@@ -181,9 +181,9 @@ class Engine:
 
     @property
     def has_live_runs(self) -> bool:
-        if self._writer.has_inputs or self._performer.tries or self._writer.trouble:
-            return bool(self._writer.has_inputs or self._performer.tries)
-        return not all(map(is_at_rest, self.core.live.values()))
+        if self._writer.has_inputs or self._performer.tries:
+            return True
+        return not all(map(is_at_rest, self._writer.runs_in_hand))
 
     def census(self) -> Counter[tuple[str, str]]:
         """How many live runs there are, by pipeline and state."""
