@@ -71,7 +71,12 @@ class DatabaseServer:
         self._programs = self._find_programs()
         # Neither server runs as root, and pytest's own folders are closed to other users.
         owner = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
-        self._as_owner = {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": []} if owner else {}
+        # Popen's own `user` would make a real fork, which can crash beside gRPC's threads.
+        self._as_owner = (
+            ["setpriv", f"--reuid={owner.pw_uid}", f"--regid={owner.pw_gid}", "--clear-groups"]
+            if owner
+            else []
+        )
         self.folder = Path(tempfile.mkdtemp(prefix=f"loadplan-{self.scheme}-", dir="/tmp"))
         if owner:
             os.chown(self.folder, owner.pw_uid, owner.pw_gid)
@@ -106,13 +111,12 @@ class DatabaseServer:
     def start(self):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self._command(),
+                [*self._as_owner, *self._command()],
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
-                **self._as_owner,
             )
         # Should pytest itself be killed, this pipe closes and the server ends too.
         cleanup = (
@@ -146,7 +150,7 @@ class DatabaseServer:
             return False
 
     def _run(self, *command):
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **self._as_owner)
+        done = subprocess.run([*self._as_owner, *command], cwd=self.folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
 
