@@ -1,6 +1,7 @@
 """What only the store in PostgreSQL has: epochs, a connection that can break, and a URL with a password."""
 
 import asyncio
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -89,3 +90,23 @@ def test_a_bad_url_is_refused_without_showing_its_password(
     url = postgres_url.replace(PASSWORD, password) + tail
     said = project.cli("serve", *FREE_PORTS, "--store", url, exit=status).stderr
     assert (cause in said, "s3cret" in said) == (True, False), said
+
+
+def test_the_logs_that_a_restored_dump_forgot_are_not_taken_for_those_of_new_tries(project, postgres_server):
+    def restart(client, word):
+        project.write("word", word)
+        client.restart("r")
+        client.wait("r")
+
+    old, new = (postgres_server.create_database() for _ in range(2))
+    server = project.serve("--store", old)
+    with project.client() as client:
+        client.run(project.write("p.yaml", "name: p\nsteps: [{shell: cat word; false}]"), id="r")
+        dump = subprocess.check_output(["pg_dump", "--schema", "loadplan_store", old])
+        restart(client, "forgotten")
+    server.end()
+    subprocess.run(["psql", "--quiet", new], input=dump, check=True)
+    project.serve("--store", new)
+    with project.client() as client:
+        restart(client, "new")
+        assert b"".join(part.data for part in client.logs("r", "shell", attempt=2)) == b"new"

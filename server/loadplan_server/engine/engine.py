@@ -17,7 +17,7 @@ from loadplan_machines.core.tree import Run, Surroundings
 from loadplan_machines.errors import ArchiveError, NotFound, Unavailable, WrongState
 from loadplan_machines.language.definition import Pipeline
 from loadplan_machines.tables.run import LIVE
-from loadplan_server.engine.performer import CLAIM_KIND, KILL_S, LocalPerformer
+from loadplan_server.engine.performer import CLAIM_KIND, KILL_S, LocalPerformer, set_later_logs_aside
 from loadplan_server.engine.tidying import Tidier
 from loadplan_server.engine.writer import Commit, Writer
 from loadplan_server.options import DEFAULT_LEASE_S
@@ -93,6 +93,8 @@ class Engine:
     async def open(self) -> None:
         await self._performer.pool.open()  # A dead engine's tasks are gone before their steps change.
         try:
+            if self.store.record("store", "restored") is not None:
+                set_later_logs_aside(self.logs, self.store.find_end())
             if self._elsewhere:
                 self._elsewhere.open(self._claims, self._performer.tries)
             else:

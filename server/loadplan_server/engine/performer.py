@@ -1,5 +1,6 @@
 """Carrying out the core's effects in worker processes."""
 
+import os
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -24,6 +25,14 @@ CLAIM_KIND = "claim"
 def log_name(run: Run, try_id: str) -> str:
     """By number, as two ids may differ only in case, which some file systems ignore."""
     return f"{run.number}/{try_id}.log"
+
+
+def set_later_logs_aside(logs: Path, last_seq: int) -> None:
+    """After a restore, new tries get the ids of those that the store has forgotten."""
+    aside = logs / f"before-{time.strftime('%Y%m%dT%H%M%S')}-{os.urandom(2).hex()}"
+    for log in list(logs.glob("[0-9]*/*.log")):
+        if int(log.stem.rpartition(".")[2]) > last_seq:
+            os.renames(log, aside / log.relative_to(logs))
 
 
 def job_for(start: Start) -> Job:

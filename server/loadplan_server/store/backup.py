@@ -1,7 +1,6 @@
 """Copying the SQLite store while it is in use, and putting a copy back."""
 
 import math
-import os
 import secrets
 import sqlite3
 import time
@@ -39,9 +38,7 @@ def restore(home: Path, backup: Path) -> None:
     incoming.touch(0o600)
     copy(backup, incoming)
     with closing(SqliteStore(incoming)) as store:
-        store.put("store", "history", secrets.token_hex(8).encode())
-        store.put("store", "restored", b"")
-        last_seq = store.find_end()
+        store.note_restore()
         if (tokens := _tokens_of(home / STORE_NAME)) is not None:
             store.delete_old_records("token", math.inf)
             for name, token in tokens.items():
@@ -50,9 +47,4 @@ def restore(home: Path, backup: Path) -> None:
     for suffix in _SUFFIXES:
         if (old := home / f"{STORE_NAME}{suffix}").exists():
             old.rename(home / f"{aside}{suffix}")
-    # New tries will get the ids of those that the backup does not know, and must not add to their logs.
-    logs = home / "logs"
-    for log in list(logs.glob("[0-9]*/*.log")):
-        if int(log.stem.rpartition(".")[2]) > last_seq:
-            os.renames(log, logs / aside.removeprefix(f"{STORE_NAME}.") / log.relative_to(logs))
     incoming.rename(home / STORE_NAME)

@@ -17,7 +17,7 @@ from loadplan_machines.errors import ArchiveError, WrongState
 from loadplan_server.service_urls import public_form
 from loadplan_server.store.postgres import PostgresStore
 from loadplan_server.store.postgres_session import SCHEMA, Failure, Session
-from loadplan_server.store.store import FORMAT, schema
+from loadplan_server.store.store import FORMAT, check_format, schema
 
 BEAT_S = 0.5
 POLL_S = 0.2
@@ -78,11 +78,7 @@ class Leadership:
 
     def _check_format(self) -> None:
         [(version,)] = self._session.query("select format from leader")
-        if version > FORMAT:
-            raise WrongState(
-                f"the store {self.name} has format {version}, and this loadplan reads up to {FORMAT};"
-                " upgrade loadplan"
-            )
+        check_format(self.name, version)
 
     # Standing by
 

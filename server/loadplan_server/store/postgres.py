@@ -1,6 +1,5 @@
 """The store in PostgreSQL, as the server that leads has it. `leadership` opens it, and keeps it connected."""
 
-import secrets
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -42,11 +41,6 @@ class PostgresStore(Store):
     def has_lost_commits(self) -> bool:
         """As it may have after a failover to an asynchronous replica."""
         return self.find_end() < self._committed_seq
-
-    def note_restore(self) -> None:
-        """Have the engine continue no run by itself, and refuse old cursors, as after any restore."""
-        self.put("store", "history", secrets.token_hex(8).encode())
-        self.put("store", "restored", b"")
 
     def _read(self, query: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:

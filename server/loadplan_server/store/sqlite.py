@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from loadplan_machines.errors import ArchiveError, WrongState
-from loadplan_server.store.store import FORMAT, Statement, Store, schema
+from loadplan_server.store.store import FORMAT, Statement, Store, check_format, schema
 
 STORE_NAME = "store.sqlite"
 APPLICATION_ID = int.from_bytes(b"LdPl")
@@ -41,11 +41,7 @@ def check(path: Path, *, every_page: bool) -> bool:
                 return True
             if application != APPLICATION_ID:
                 raise WrongState(f"{path} is not a loadplan store")
-            if version > FORMAT:
-                raise WrongState(
-                    f"the store {path} has format {version}, and this loadplan reads up to {FORMAT};"
-                    " upgrade loadplan"
-                )
+            check_format(path, version)
             verdict = db.execute("pragma quick_check(1)").fetchone()[0] if every_page else "ok"
             if verdict != "ok":
                 raise sqlite3.DatabaseError(" ".join(verdict.split()))

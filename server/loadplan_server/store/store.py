@@ -5,6 +5,7 @@ that syncing it costs as few pages as can be. `runs` repeats each run's own reco
 `records` is a key-value table for all else: pipelines, versions, tokens, request ids and schema runs.
 """
 
+import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 from loadplan_machines.core.journal import Batch, decode_run, encode
 from loadplan_machines.core.tree import Run
-from loadplan_machines.errors import ArchiveError
+from loadplan_machines.errors import ArchiveError, WrongState
 from loadplan_machines.tables.run import LIVE
 
 FORMAT = 1
@@ -22,6 +23,14 @@ FORMAT = 1
 _SEQ_SHIFT = 20
 
 Statement = tuple[str, Sequence[Sequence[Any]]]  # to be executed once for each row of parameters
+
+
+def check_format(store: object, version: int) -> None:
+    if version > FORMAT:
+        raise WrongState(
+            f"the store {store} has format {version}, and this loadplan reads up to {FORMAT};"
+            " upgrade loadplan"
+        )
 
 
 def schema(key: str, text: str, blob: str) -> list[str]:
@@ -126,6 +135,11 @@ class Store(ABC):
     def put(self, kind: str, key: str, value: bytes) -> None:
         """Write one record in a commit of its own."""
         self._write([(_PUT, [(kind, key, value, time.time())])])
+
+    def note_restore(self) -> None:
+        """Have the engine continue no run by itself, and refuse old cursors, as after any restore."""
+        self.put("store", "history", secrets.token_hex(8).encode())
+        self.put("store", "restored", b"")
 
     # Records
 
