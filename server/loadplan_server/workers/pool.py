@@ -10,7 +10,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -21,11 +20,12 @@ from loadplan_machines.language.values import unpack
 from loadplan_machines.outcome import Outcome
 from loadplan_server.workers import sessions, wire
 from loadplan_server.workers.job import Job
+from loadplan_server.workers.nursery_link import NurseryLink
 
-# So many start as soon as there are jobs for them. Beyond that the pool doubles this often, while jobs wait
-# and its workers are busy.
+# The pool's width is how many jobs it runs at once: these few, plus twice the workers that were kept busy
+# when it last measured. So it doubles that often while slow jobs wait.
 FEW_WORKERS = 4
-PATIENCE_S = 0.01
+MEASURE_S = 0.01
 # A few workers do as many tasks of this length as the engine can order.
 QUICK_S = 0.0005
 RETIRE_S = 2
@@ -44,7 +44,7 @@ class _Worker:
         self.received = bytearray()
         self.unsent = memoryview(b"")
         self.was_used = True
-        self.is_held = False  # by the same job since the pool last thought of growing
+        self.is_held = False  # by the same job since the pool began to measure
         self.is_open = True
         self.kill_timer: asyncio.TimerHandle | None = None
         self.outcome: Outcome | None = None  # held until nothing is left of it
@@ -66,15 +66,15 @@ class WorkerPool:
         self._arguments = [str(path.absolute()) if path else "" for path in (home, logs, self._pids, lease)]
         self._on_outcome, self._on_ask = on_outcome, on_ask
         self._loop = asyncio.get_running_loop()
-        self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
-        self._heard = b""
+        self._nursery: NurseryLink | None = None
         self._unborn: deque[_Worker] = deque()
         self._workers: dict[int, _Worker] = {}
         self._idle: list[_Worker] = []
         self._busy: dict[str, _Worker] = {}
         self._waiting: deque[tuple[Job, Mapping[str, str]]] = deque()
-        self._looked_at = self._worked_s = 0.0
-        self._grow_timer: asyncio.TimerHandle | None = None
+        self._width = FEW_WORKERS
+        self._measured_since = self._worked_s = 0.0
+        self._width_timer: asyncio.TimerHandle | None = None
         self._retire_timer: asyncio.TimerHandle | None = None
         self._chores: set[asyncio.Task[None]] = set()
 
@@ -88,7 +88,7 @@ class WorkerPool:
 
     async def close(self) -> None:
         """Kill whatever still runs, and give no further outcome."""
-        for timer in self._grow_timer, self._retire_timer:
+        for timer in self._width_timer, self._retire_timer:
             if timer:
                 timer.cancel()
         self._waiting.clear()
@@ -108,14 +108,13 @@ class WorkerPool:
             self._fork()
 
     def start(self, job: Job, environment: Mapping[str, str]) -> None:
-        if self._idle:
+        if self._idle and len(self._busy) < self._width:
             self._assign(self._idle.pop(), job, environment)
-            return
-        self._waiting.append((job, environment))
-        if len(self._workers) + len(self._unborn) < min(FEW_WORKERS, len(self._busy) + len(self._waiting)):
-            self._fork()
-        if not self._grow_timer:
-            self._look_later()
+        else:
+            self._waiting.append((job, environment))
+            self._fill()
+        if not self._width_timer and (self._waiting or len(self._busy) > FEW_WORKERS):
+            self._measure_later()
 
     def abort(self, try_id: str) -> None:
         if worker := self._busy.get(try_id):
@@ -207,7 +206,7 @@ class WorkerPool:
         return try_id
 
     def _put_to_use(self, worker: _Worker) -> None:
-        if self._waiting:
+        if self._waiting and len(self._busy) < self._width:
             self._assign(worker, *self._waiting.popleft())
         else:
             self._idle.append(worker)
@@ -215,24 +214,28 @@ class WorkerPool:
 
     # Growing and shrinking
 
-    def _grow(self) -> None:
-        """Jobs also wait while the engine is the bottleneck, and then more workers would only slow it."""
-        self._grow_timer = None
-        if not self._waiting:
-            return
-        period_s = self._loop.time() - self._looked_at
-        held = sum(worker.is_held for worker in self._busy.values())
-        working = held + self._worked_s / period_s
-        if not self._unborn and working >= len(self._busy) / 2:
-            for _ in range(min(len(self._waiting), max(len(self._busy), 1))):
-                self._fork()
-        self._look_later()
+    def _fill(self) -> None:
+        """Give waiting jobs to idle workers, and fork more, as far as the width allows."""
+        while self._waiting and self._idle and len(self._busy) < self._width:
+            self._assign(self._idle.pop(), *self._waiting.popleft())
+        for _ in range(min(len(self._waiting), self._width - len(self._busy)) - len(self._unborn)):
+            self._fork()
 
-    def _look_later(self) -> None:
-        self._looked_at, self._worked_s = self._loop.time(), 0.0
+    def _set_width(self) -> None:
+        """Jobs also wait while the engine is the bottleneck, and then more workers would only slow it."""
+        self._width_timer = None
+        held = sum(worker.is_held for worker in self._busy.values())
+        working = held + self._worked_s / (self._loop.time() - self._measured_since)
+        self._width = FEW_WORKERS + round(2 * working)
+        if self._waiting:
+            self._fill()
+            self._measure_later()
+
+    def _measure_later(self) -> None:
+        self._measured_since, self._worked_s = self._loop.time(), 0.0
         for worker in self._busy.values():
             worker.is_held = True
-        self._grow_timer = self._loop.call_later(PATIENCE_S, self._grow)
+        self._width_timer = self._loop.call_later(MEASURE_S, self._set_width)
 
     def _retire(self) -> None:
         for worker in list(self._idle):
@@ -242,55 +245,24 @@ class WorkerPool:
         self._retire_timer = self._loop.call_later(RETIRE_S, self._retire) if self._idle else None
 
     def _fork(self) -> None:
-        sockets: list[socket.socket] = []
         try:
-            _, nursery = self._nursery or self._start_nursery()
-            sockets += socket.socketpair()
-            sockets += socket.socketpair()
-            socket.send_fds(nursery, [b"w"], [end.fileno() for end in sockets[1::2]])
-            self._unborn.append(_Worker(sockets.pop(0), sockets.pop(1)))
+            self._nursery = self._nursery or NurseryLink(self._pids, self._arguments, self._hear_nursery)
+            self._unborn.append(_Worker(*self._nursery.ask_for_worker()))
         except OSError as error:
             log.warning("cannot start a worker: %s", error)
-        finally:
-            for end in sockets:
-                end.close()
-
-    def _start_nursery(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
-        ours, theirs = socket.socketpair()
-        # Without the secrets, which a task could else read from /proc, and with none of the engine's output.
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("LOADPLAN_")}
-        with theirs:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", sessions.NURSERY, str(theirs.fileno()), *self._arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                env=environment | {sessions.MARK: str(self._pids.resolve())},
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self._nursery, self._heard = (process, ours), b""
-        self._loop.add_reader(ours, self._hear_nursery, ours)
-        return self._nursery
 
     def _close_nursery(self) -> "subprocess.Popen[bytes]":
         assert self._nursery
-        (process, channel), self._nursery = self._nursery, None
-        self._loop.remove_reader(channel)
-        channel.close()
-        return process
+        nursery, self._nursery = self._nursery, None
+        return nursery.close()
 
-    def _hear_nursery(self, channel: socket.socket) -> None:
-        try:
-            data = channel.recv(65536)
-        except OSError:
-            data = b""
-        *lines, self._heard = (self._heard + data).split(b"\n")
-        for verb, pid, *status in map(bytes.split, lines):
-            if verb == b"born":
-                self._welcome(self._unborn.popleft(), int(pid))
+    def _hear_nursery(self, news: list[tuple[int, int | None]], is_gone: bool) -> None:
+        for pid, exit_status in news:
+            if exit_status is None:
+                self._welcome(self._unborn.popleft(), pid)
             else:
-                self._mourn(self._workers.pop(int(pid)), int(status[0]))
-        if not data or not (self._workers or self._unborn):
+                self._mourn(self._workers.pop(pid), exit_status)
+        if is_gone or not (self._workers or self._unborn):
             self._do(self._part_with_nursery(self._close_nursery(), self._workers, list(self._unborn)))
             self._workers = {}
             self._unborn.clear()
