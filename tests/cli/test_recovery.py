@@ -146,3 +146,10 @@ def test_a_waiting_approval_shows_its_question_and_commands(project):
     project.cli("reject", "r", "gate", "--reason", "totals are off")
     assert following.wait() == 1
     assert "totals are off" in project.status()["failure"]["message"]
+
+
+def test_a_python_tasks_exception_shows_its_line_and_does_not_look_like_the_commands_crash(project):
+    project.write("jobs.py", "def load():\n    raise ValueError('bad row')")
+    project.write("p.yaml", "name: p\nsteps: {python: 'jobs:load'}")
+    screen = project.cli("run", "p.yaml", exit=1).stderr
+    assert ('jobs.py", line 2' in screen, "Traceback" in screen) == (True, False)

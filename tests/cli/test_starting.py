@@ -78,7 +78,12 @@ def test_a_token_names_the_actor_on_the_homes_engine_until_it_is_revoked(project
         "operator"
     ]
     project.cli("token", "revoke", "ada")
-    project.cli("runs", env=ada, exit=3)
+    assert "unset $LOADPLAN_TOKEN" in project.cli("runs", env=ada, exit=3).stderr
+
+
+def test_a_token_variable_that_holds_no_token_neither_stops_a_local_run_nor_reaches_it(project):
+    project.write("p.yaml", "name: p\nsteps: {shell: test -z $LOADPLAN_TOKEN}")
+    project.cli("run", "p.yaml", env={"LOADPLAN_TOKEN": "changeme"})
 
 
 @pytest.mark.parametrize(

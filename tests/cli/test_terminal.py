@@ -101,3 +101,21 @@ def test_users_text_cannot_act_on_the_terminal(project, one_engine):
         assert b"\x1b]" not in terminal.raw, command
         assert "0;title" in terminal.text, command
         assert command == "runs" or "[bold]a" in terminal.text, command
+
+
+def test_an_approval_deep_in_child_runs_shows_its_commands_live_and_in_status(project):
+    project.write(
+        "p.yaml",
+        """
+        {name: p, steps: {call: middle}}
+        ---
+        {name: middle, steps: {call: leaf}}
+        ---
+        {name: leaf, steps: {name: gate, approval: Publish}}
+        """,
+    )
+    terminal = Terminal(project, "run", "p.yaml")
+    command = terminal.shows(r"loadplan (approve \w+ gate)")[1]
+    assert command in project.cli("status").stdout
+    project.cli(*command.split())
+    assert terminal.wait() == 0

@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 
 from loadplan.addresses import parse_addresses
 from loadplan.endpoints import Endpoint, HomeEngine, Metadata, Servers
-from loadplan.errors import InvalidInput, LoadplanError, Unreachable
+from loadplan.errors import InvalidInput, LoadplanError, Unauthenticated, Unreachable
 from loadplan.home import find_home
 from loadplan.link import CONNECT_TIMEOUT_S, LONG_ERRORS_HEADER, Link, method_of
 from loadplan.status import error_of
@@ -22,6 +22,7 @@ Reply = TypeVar("Reply", bound=Message)
 StrPath = str | os.PathLike[str]
 
 CLOSED = "the client is closed"
+TOKEN_PREFIX = "lp_"
 
 PATIENCE_S = 30.0
 FIRST_PAUSE_S = 0.01
@@ -51,7 +52,7 @@ class Session:
     ) -> None:
         self._transport = transport
         self._patience_s = patience_s
-        self._metadata = authorization(os.environ.get("LOADPLAN_TOKEN", "") if token is None else token)
+        inherited = os.environ.get("LOADPLAN_TOKEN", "").strip()
         self._has_answered = False
         self._closed = False
         self.sleep = transport.sleep
@@ -59,9 +60,13 @@ class Session:
         if address and home:
             raise InvalidInput("give a server's address or a home, not both")
         if not home and (address := address or os.environ.get("LOADPLAN_SERVER")):
+            self._metadata = authorization(inherited if token is None else token)
             root = read_tls_root(tls_root or os.environ.get("LOADPLAN_TLS_ROOT"))
             self._endpoint = Servers(transport, parse_addresses(address, has_tls_root=bool(root)), root)
         else:
+            # The socket needs no token, so a variable that holds something else must not be in the way.
+            inherited = inherited if inherited.startswith(TOKEN_PREFIX) else ""
+            self._metadata = authorization(inherited if token is None else token)
             self._endpoint = HomeEngine(transport, Path(home or find_home()).absolute(), self._metadata)
 
     @property
@@ -150,6 +155,9 @@ class Session:
             raise failure
         error = error_of(failure)
         self._has_answered |= not _NO_CONNECTION.search(str(error))
+        if isinstance(error, Unauthenticated) and not self.is_remote:
+            hint = "This is the home's engine, which needs none: unset $LOADPLAN_TOKEN, or name the server"
+            raise Unauthenticated(f"{error}. {hint}") from None
         if not isinstance(error, Unreachable):
             raise error from None
         patience_s = self._patience_s

@@ -1,6 +1,7 @@
 """Why a run stands where it does, and the commands to type next."""
 
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from loadplan import Client, Run, Step
@@ -16,8 +17,12 @@ MAX_ERROR_LINES = 20
 MAX_COMMAND_LINES = 8
 MAX_LINE_WIDTH = 500
 MAX_LISTED = 5
+MAX_RUNS_SEARCHED = 8
+MAX_CHILDREN_READ = 100
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+# On the last screen it would read as a crash of this command. The task's frames below it are kept.
+_TRACEBACK_HEADING = "Traceback (most recent call last):"
 
 
 class Cause(NamedTuple):
@@ -109,7 +114,7 @@ class Advice:
             return []
         lines = without_colour(data.decode(errors="replace")).rstrip().splitlines()
         whole = lines[1:] if len(data) >= LOG_TAIL_BYTES and len(lines) > 1 else lines
-        return [line[-MAX_LINE_WIDTH:] for line in whole[-MAX_LOG_LINES:]]
+        return [line[-MAX_LINE_WIDTH:] for line in whole[-MAX_LOG_LINES:] if line != _TRACEBACK_HEADING]
 
     def _other_failures(self) -> list[str]:
         run = self._run
@@ -128,9 +133,8 @@ class Advice:
 
     def _choices(self, cause: Cause | None, *, has_log: bool) -> list[tuple[str, str]]:
         run, command = self._run, self._command
-        choices = [
-            choice for path in run.approvals[:MAX_LISTED] for choice in decisions(command, run.id, path)
-        ]
+        approvals = open_approvals(self._client, run)[:MAX_LISTED]
+        choices = [choice for approval in approvals for choice in decisions(command, *approval)]
         if run.state == "succeeded":
             return []
         if cause and has_log:
@@ -172,6 +176,14 @@ class Advice:
 
     def _after_mending(self) -> str:
         return "after you have edited its file" if self._run.file else "after you have applied a new version"
+
+
+def open_approvals(client: Client, run: Run) -> list[tuple[str, str]]:
+    """The run and path of the approvals that wait in it, and in its nearest live child runs."""
+    runs = [] if run.ended else [run]
+    for parent in islice(runs, MAX_RUNS_SEARCHED):  # The list grows as it is read.
+        runs += client.runs(parent_run=parent.id, states=("running", "paused"), limit=MAX_CHILDREN_READ)
+    return [(one.id, path) for one in runs for path in one.approvals]
 
 
 def decisions(command: Commands, run: str, approval: str) -> list[tuple[str, str]]:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from loadplan import Client, LoadplanError, Run
 from loadplan_cli.output import Line, Span, render
-from loadplan_cli.screens.advice import decisions
+from loadplan_cli.screens.advice import decisions, open_approvals
 from loadplan_cli.screens.tally import Tally
 from loadplan_cli.screens.tree import Tree, headline
 from loadplan_cli.screens.words import Commands
@@ -38,8 +38,8 @@ def follow_live(client: Client, run: Run) -> None:
         ]
         foot: list[Line] = [
             ["  ", Span(text, "bold")]
-            for path in now.approvals[:MAX_APPROVALS_SHOWN]
-            for text, _ in decisions(command, run.id, path)
+            for approval in open_approvals(client, now)[:MAX_APPROVALS_SHOWN]
+            for text, _ in decisions(command, *approval)
         ]
         lines = [head, *tree.lines(run.id, max(4, console.height - len(foot) - 2)), *foot]
         return Text.from_ansi(render(lines, sys.stdout).rstrip(), no_wrap=True, overflow="ellipsis")
