@@ -192,7 +192,7 @@ def test_a_pipeline_syncs_and_loads_and_a_restart_resumes_the_open_run(project, 
     assert variables["synced"] == variables["again"] == {"id": alias["id"], "status": "Completed"}
     assert (variables["loaded"]["rows"], sql(target, "select id from t")) == (2, [(1,), (2,)])
     assert (rollback["status"], alias["status"]) == ("Completed", "Reverted")
-    assert "Traceback" not in project.cli("logs", "last").stdout
+    assert "The task's calls" not in project.cli("logs", "last").stdout
 
 
 def test_the_asyncio_client_does_the_same_and_only_an_admin_changes_anything(project, source):

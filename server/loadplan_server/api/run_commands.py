@@ -57,6 +57,8 @@ class RunCommands:
             raise Invalid("give either a pipeline's name or a file")
         if request.id and not _RUN_ID.fullmatch(request.id):
             raise Invalid("a run's id is a letter or digit, then up to 127 more or any of _.:+@=-")
+        if request.id == "last":
+            raise Invalid("'last' means the newest run, so it cannot be a run's id")
         documents = []
         if has_source:
             caller.require(ROLE_ADMIN)

@@ -198,7 +198,9 @@ class Worker:
             ):
                 frames = frames.tb_next
             self._copy_printed()
-            self.log(_PRINTED, encode("".join(traceback.format_exception(type(error), error, frames))))
+            calls = "".join(traceback.format_exception(type(error), error, frames))
+            # Python's own heading would read as a crash of the command that shows this log.
+            self.log(_PRINTED, encode(calls.replace("Traceback (most recent call last)", "The task's calls")))
         return wire.Ended("failed", error=shown(message), command=command)
 
     # The log
