@@ -19,8 +19,9 @@ from benchmarks.harness import LOADPLAN, ROOT, background, report, run_each, sca
 from benchmarks.peers.compare import ROUNDS, measure
 from benchmarks.peers.workloads import WORKLOADS
 from loadplan import Client
-from tests.support.brokers import RedisServer, free_port
+from tests.support.brokers import RedisServer
 from tests.support.databases import PostgresServer
+from tests.support.project import free_port
 
 CONCURRENCY = 8
 SAMPLES = 5

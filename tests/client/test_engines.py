@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import signal
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,15 +14,14 @@ import trustme
 from loadplan import AsyncClient, Client, errors
 from loadplan.schema import AsyncSchema, Schema
 from tests.support.needs import ROOT
-from tests.support.project import is_alive, until
+from tests.support.project import free_port, is_alive, until
 
 QUICK = "name: quick\nvars: {n: 0}\nsteps: {set: {twice: '{{ 2 * vars.n }}'}}"
 GATED = "name: gated\nsteps: [{name: gate, approval: Go?}, {name: after, set: {done: true}}]"
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 def test_both_clients_have_the_same_methods():

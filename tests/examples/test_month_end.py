@@ -1,11 +1,10 @@
 import email
-import socket
 
 import pytest
 from aiosmtpd.controller import Controller
 
 from tests.support.databases import query
-from tests.support.project import until
+from tests.support.project import free_port, until
 
 CLOSE = ("run", "pipeline.yaml", "--var", "period=2026-12")
 
@@ -23,8 +22,7 @@ def inbox():
 
 @pytest.fixture
 def close(example, inbox):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     smtp = Controller(inbox, hostname="127.0.0.1", port=port, ready_timeout=60)
     smtp.start()
     project = example("month-end")

@@ -11,8 +11,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from loadplan import Client
-from tests.support.brokers import free_port
-from tests.support.project import LOADPLAN, PATIENCE_S, is_alive, until
+from tests.support.project import LOADPLAN, PATIENCE_S, free_port, is_alive, until
 
 LEASE_S = 6
 

@@ -7,8 +7,8 @@ import click
 import trustme
 
 from loadplan_cli.main import loadplan
-from tests.support.brokers import free_port
 from tests.support.needs import ROOT
+from tests.support.project import free_port
 
 PAGE = (ROOT / "docs/how-to/scale-out.md").read_text()
 

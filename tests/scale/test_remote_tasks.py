@@ -11,8 +11,8 @@ import trustme
 from loadplan.errors import InvalidInput
 from loadplan_server.remote.offers import RESEND_S
 from tests.scale.cluster import FIRST_TRY_HANGS, UNTIL_GO, Cluster
-from tests.support.brokers import PASSWORD, RabbitServer, RedisServer, free_port
-from tests.support.project import Project, is_alive, until
+from tests.support.brokers import PASSWORD, RabbitServer, RedisServer
+from tests.support.project import Project, free_port, is_alive, until
 
 SECRET = "only-the-worker-knows-this"
 NOTE_RUN = {"shell": 'echo "ran on $NODE" >> "$SHARED/trace"', "queue": "q"}

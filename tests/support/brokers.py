@@ -1,29 +1,17 @@
 """Real brokers for the tests, each in a temporary folder and on a free port of one address."""
 
 import importlib.util
-import itertools
 import os
-import random
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from tests.support.needs import missing
-from tests.support.project import PATIENCE_S, until
+from tests.support.project import PATIENCE_S, free_port, until
 
 PASSWORD = "broker-pa55word"
-_PORTS = itertools.cycle(random.sample(range(10_000, 32_000), 5000))
-
-
-def free_port():
-    """Below the range of outgoing connections, one of which could take it before a server has."""
-    while True:
-        with suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
-            return probe.getsockname()[1]
 
 
 class Broker:

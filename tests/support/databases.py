@@ -10,7 +10,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import sqlite3
 import subprocess
 import tempfile
@@ -20,7 +19,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support.needs import missing
-from tests.support.project import PATIENCE_S, until
+from tests.support.project import PATIENCE_S, free_port, until
 
 KINDS = ("sqlite", "postgres", "mysql")
 USER, PASSWORD = "loadplan", "tests-pa55word"
@@ -87,8 +86,7 @@ class DatabaseServer:
     def __enter__(self):
         try:
             self._initialise()
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                self.port = probe.getsockname()[1]
+            self.port = free_port()
             self.start()
         except BaseException:
             self.__exit__()

@@ -1,10 +1,13 @@
 """A temporary folder with its own home, driven through the real command."""
 
 import contextlib
+import itertools
 import json
 import os
+import random
 import re
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -15,6 +18,7 @@ import pytest
 
 PATIENCE_S = 60
 LOADPLAN = str(Path(sys.executable).parent / "loadplan")
+_PORTS = itertools.cycle(random.sample(range(10_000, 32_000), 5000))
 
 
 def until(condition, what="the condition"):
@@ -24,6 +28,13 @@ def until(condition, what="the condition"):
         assert time.monotonic() < deadline, f"never happened: {what}"
         time.sleep(0.02)
     return value
+
+
+def free_port():
+    """Below the range of outgoing connections, one of which could take it before a server has."""
+    while True:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
+            return probe.getsockname()[1]
 
 
 def is_alive(pid):

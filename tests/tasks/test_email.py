@@ -1,10 +1,11 @@
 import email
 import email.policy
-import socket
 
 import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
+
+from tests.support.project import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data", "ignore:Requiring AUTH")
 
@@ -38,8 +39,7 @@ def serve():
 
     def start(**options):
         mailbox = Mailbox()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         options |= {"authenticator": mailbox.check, "auth_require_tls": False, "server_hostname": "test"}
         servers.append(Controller(mailbox, "127.0.0.1", port, ready_timeout=30, **options))
         servers[-1].start()
