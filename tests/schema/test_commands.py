@@ -230,3 +230,8 @@ def test_a_long_history_and_a_long_change_log_come_in_pages(new_lab):
 def test_the_engine_imports_neither_sqlalchemy_nor_alembic():
     code = "import sys, loadplan_server.api.schema; print({'sqlalchemy', 'alembic'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_the_commands_that_are_suggested_can_be_pasted(project, source):
+    done = project.cli("schema", "create", "syncs/sync.yaml", "install", "--tls-root", "my certs/ca.pem")
+    assert re.search(r"loadplan schema process \w+ --tls-root 'my certs/ca.pem'", done.stderr)

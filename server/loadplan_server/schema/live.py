@@ -8,6 +8,7 @@ from functools import cached_property
 import sqlalchemy as sa
 from sqlalchemy.exc import DBAPIError, SAWarning
 
+from loadplan_machines.language.dialects import DIALECTS
 from loadplan_machines.schema.catalog import Catalog, Column
 from loadplan_machines.schema.types import TEXT, ColumnType
 from loadplan_server.databases import Database, DatabaseError
@@ -102,9 +103,8 @@ class Live:
         return next((name for name in self.catalog.tables if name.lower() == table.lower()), table)
 
     def first(self, query: str) -> Sequence[object] | None:
-        limited = (
-            f"{query} LIMIT 1" if self.dialect.view_query else query
-        )  # the others each have their own way
+        # The other databases each have a way of their own to say this.
+        limited = f"{query} LIMIT 1" if self.dialect.name in DIALECTS else query
         row: Sequence[object] | None = self.database.execute(
             limited, None, lambda _, rows: next(rows, None)
         ).value

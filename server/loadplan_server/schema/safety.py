@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from loadplan_machines.schema.catalog import SchemaError
+from loadplan_machines.schema.catalog import SchemaError, first_few
 from loadplan_machines.schema.edits import Edit, after, count_applied, drift
 from loadplan_machines.schema.history import SchemaRun
 from loadplan_machines.schema.types import widens
 from loadplan_server.schema.live import Live
 from loadplan_server.schema.records import Plan
-
-_NAMED_AT_MOST = 10
 
 
 def applied_count(target: Live, run: SchemaRun, plan: Plan) -> int:
@@ -39,14 +37,15 @@ def check_drift(target: Live, plan: Plan, applied: int, every_table: bool) -> No
             found.append(f"{table} has changed (its definition, or its triggers)")
     if found:
         raise SchemaError(
-            f"the target has drifted since the run was processed: {_some(found)}. Process it again"
+            f"the target has drifted since the run was processed: {first_few(found)}. Process it again"
         )
 
 
 def check_fit(target: Live, edits: Sequence[Edit]) -> None:
     if found := list(_misfits(target, edits)):
         raise SchemaError(
-            f"the stored values do not allow this: {_some(found)}. Mend those rows, or load to replace them"
+            f"the stored values do not allow this: {first_few(found)}. "
+            "Mend those rows, or load to replace them"
         )
 
 
@@ -90,8 +89,3 @@ def _obstacle(target: Live, table: str, edit: Edit) -> str:
         if old.type != new.type and not widens(old.type, new.type):
             return target.misfit(table, old.name, new.type)
     return ""
-
-
-def _some(found: list[str]) -> str:
-    more = [f"and {len(found) - _NAMED_AT_MOST} more"] * (len(found) > _NAMED_AT_MOST)
-    return "; ".join(found[:_NAMED_AT_MOST] + more)

@@ -4,6 +4,8 @@ from msgspec import Struct, structs
 
 from loadplan_machines.schema.types import ColumnType
 
+_NAMED_AT_MOST = 10
+
 
 class SchemaError(Exception):
     """Why a piece of schema work cannot be done. The message is for the user."""
@@ -59,3 +61,9 @@ class Catalog(Struct, omit_defaults=True):
                 indexes = {n: index for n, index in table.indexes.items() if n in ours.indexes}
                 tables[name] = Table(name, columns, table.key, indexes)
         return Catalog(tables, {name: self.aliases[name] for name in owned.aliases if self.aliases.get(name)})
+
+
+def first_few(faults: list[str]) -> str:
+    """For a message, which names some and counts the rest."""
+    more = [f"and {len(faults) - _NAMED_AT_MOST} more"] * (len(faults) > _NAMED_AT_MOST)
+    return "; ".join(faults[:_NAMED_AT_MOST] + more)

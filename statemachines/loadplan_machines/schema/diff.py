@@ -33,13 +33,8 @@ class Comparison:
     def __init__(
         self, live: Catalog, before: Layout, stored: Stored, traits: Traits, aside: str = ""
     ) -> None:
-        self._live, self._before, self._stored, self._traits, self._aside = (
-            live,
-            before,
-            stored,
-            traits,
-            aside,
-        )
+        self._live, self._before, self._stored = live, before, stored
+        self._traits, self._aside = traits, aside
         self._owned = live.only(before.owned)
         self._optional = set() if aside else before.optional_columns()
         # Tables, views and indexes share their names in some databases, so they do here.

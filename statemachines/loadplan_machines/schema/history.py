@@ -89,10 +89,8 @@ class History:
             return f"{it} is being rolled back by {self.open[-1].id}: execute or discard that run"
         if command == "rollback":
             return self._rollback_refusal(run)
-        if not SCHEMA_RUN.allows(command, run.state) and (command, run.state) != (
-            "execute",
-            "StagingPending",
-        ):
+        resumes_staging = command == "execute" and run.state == "StagingPending"
+        if not (SCHEMA_RUN.allows(command, run.state) or resumes_staging):
             unprocessed = command == "execute" and run.state not in CLOSED
             return (
                 f"{it} is {run.state}, and cannot be given '{command}'" + ": process it first" * unprocessed

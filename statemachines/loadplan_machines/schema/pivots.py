@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from loadplan_machines.schema.catalog import Catalog, SchemaError
+from loadplan_machines.schema.catalog import Catalog, SchemaError, first_few
 from loadplan_machines.schema.names import find, require
 from loadplan_machines.schema.sync import Pivot
-
-_NAMED_AT_MOST = 10
 
 
 class Pivoted(NamedTuple):
@@ -51,9 +49,8 @@ def pivoted(pivot: Pivot, source: Catalog, found: Iterable[tuple[str, str | None
         codes.setdefault(name, set()).update(() if code is None else [known_code(code, pivot.values)])
     faults = [fault for name in codes if (fault := _fault(name, codes[name], pivot))]
     if faults:
-        more = [f"and {len(faults) - _NAMED_AT_MOST} more"] * (len(faults) > _NAMED_AT_MOST)
         raise SchemaError(
-            f"{pivot.table} cannot be pivoted: {'; '.join(faults[:_NAMED_AT_MOST] + more)}. "
+            f"{pivot.table} cannot be pivoted: {first_few(faults)}. "
             "Mend the rows, or list the fields and their types under `fields`"
         )
     return Pivoted(pivot, parent_key, {name: pivot.values[min(codes[name])] for name in codes})

@@ -39,13 +39,8 @@ class Transformation:
     def __init__(
         self, sync: Sync, source: Catalog, live: Catalog, before: Layout, databases: Databases
     ) -> None:
-        self._sync, self._source, self._live, self._before, self._databases = (
-            sync,
-            source,
-            live,
-            before,
-            databases,
-        )
+        self._sync, self._source, self._live = sync, source, live
+        self._before, self._databases = before, databases
         self._unused_renames = dict(sync.renames)
         self._table_names = Namespace(databases.target, [*before.table_names.values(), *before.owned.aliases])
         self._gone_tables = before.table_names.keys() - source.tables.keys()

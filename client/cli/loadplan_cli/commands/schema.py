@@ -14,7 +14,7 @@ from loadplan import Client
 from loadplan.errors import WrongState
 from loadplan.schema import ChangeLog, SchemaChange, SchemaRun, SchemaWork
 from loadplan_cli import exits
-from loadplan_cli.options import connection_flags, json_option, pass_client, reason_option
+from loadplan_cli.options import json_option, pass_client, reason_option
 from loadplan_cli.output import (
     Line,
     Span,
@@ -29,6 +29,7 @@ from loadplan_cli.output import (
     tell_lines,
     write,
 )
+from loadplan_cli.screens.words import Commands, moment
 
 PLAIN_PROGRESS_EVERY_S = 5
 _COLOURS = {
@@ -156,7 +157,7 @@ def list_runs(client: Client, name: str, as_json: bool) -> None:
             run.type,
             _status(run),
             f"{run.applied_count}/{run.change_count}",
-            _when(run),
+            moment(run.create_time),
             run.actor,
         )
         for run in runs
@@ -290,10 +291,6 @@ def _status(run: SchemaRun) -> Span:
     return Span(run.status, _COLOURS.get(run.status, "red" if run.error else "yellow"))
 
 
-def _when(run: SchemaRun) -> str:
-    return f"{run.create_time.astimezone():%Y-%m-%d %H:%M:%S}" if run.create_time else ""
-
-
 def _headline(run: SchemaRun) -> Line:
     of = f" of {run.reverts}" * bool(run.reverts)
     counts = f", {run.applied_count} of {run.change_count} changes applied" * bool(run.applied_count)
@@ -319,6 +316,6 @@ def _lines(run: SchemaRun, log: ChangeLog, with_sql: bool = False) -> Iterator[L
 def _advice(run: SchemaRun) -> Iterator[Line]:
     if run.error:
         yield [Span("error: ", "red"), run.error]
-    flags = "".join(f" {flag} {value}" for flag, value in connection_flags().items())
-    for command in run.allowed:
-        yield [f"  loadplan schema {command} {run.id}{flags}", Span(f"  # {_PURPOSES[command]}", "dim")]
+    command = Commands()
+    for verb in run.allowed:
+        yield ["  ", command(f"schema {verb}", run.id), Span(f"  # {_PURPOSES[verb]}", "dim")]

@@ -48,9 +48,8 @@ class Reference(NamedTuple):
 class Dialect:
     spellings: ClassVar[dict[str, str]] = {}
     prelude: ClassVar[Statements] = []  # the session's settings for changing or loading tables
-    begin_snapshot: ClassVar[
-        Statements
-    ] = []  # run first in a transaction, to read all tables as of one moment
+    # Run first in a transaction, to read all tables as of one moment.
+    begin_snapshot: ClassVar[Statements] = []
     table_options = ""
     text_type = "VARCHAR(4000)"
     differs_from = "IS DISTINCT FROM"
@@ -101,20 +100,15 @@ class Dialect:
             generic = sa.Numeric(type.size, type.scale) if type.size else sa.Numeric()
         elif type.kind == "timestamp":
             generic = sa.DateTime()
+        elif type.kind == "char":
+            generic = sa.CHAR(type.size)
         else:
-            generic = (
-                sa.CHAR(type.size)
-                if type.kind == "char"
-                else sa.String(type.size)
-                if type.size
-                else sa.Text()
-            )
+            generic = sa.String(type.size) if type.size else sa.Text()
         return generic.compile(self.sqlalchemy)
 
     def define(self, column: Column) -> str:
-        return f"{self.quote(column.name)} {self.spell(column.type)}".rstrip() + " NOT NULL" * (
-            not column.nullable
-        )
+        typed = f"{self.quote(column.name)} {self.spell(column.type)}".rstrip()
+        return typed if column.nullable else f"{typed} NOT NULL"
 
     def create_table(self, table: Table, temporary: bool = False) -> str:
         parts = [*map(self.define, table.columns.values())]
