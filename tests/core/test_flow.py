@@ -245,3 +245,9 @@ def test_a_queued_task_is_pending_until_one_remote_worker_claims_it(sim):
         assert sim.core.claim(sim.offered[-1]) is None
         sim.finish("a", outcome)
     assert sim.run().state == "succeeded"
+
+
+def test_a_value_that_repeats_one_list_many_times_is_refused_without_being_written_out(sim):
+    steps = [{"set": {"a": ["{{ vars.a }}"] * 3000}} for _ in range(2)]
+    sim.start(pipeline(*steps, vars={"a": list(range(50))}))
+    assert "limit of 64 MiB" in sim.run().failure.message

@@ -187,6 +187,6 @@ def test_the_scanner_finds_every_template_of_any_script(parts):
         "".join(parts).replace("{{", "{ {").replace("{{", "{ {").replace("{V", "{ V").replace("V", "{{ 1 }}")
     )
     try:
-        assert render_shell(script, {}).count("${_loadplan_") == parts.count("V")
+        assert render_shell(script, {}).count("${_1_") == parts.count("V")
     except TemplateError:
         assert any(placement.problem for placement in shell_placements(script))

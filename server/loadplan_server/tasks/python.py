@@ -17,7 +17,8 @@ def _find(task: Task, target: str) -> Any:
     if module is None:
         importlib.invalidate_caches()  # An earlier step may have written it.
         try:
-            module = importlib.import_module(module_name)
+            with task.host.importing():
+                module = importlib.import_module(module_name)
         except ModuleNotFoundError as error:
             if not f"{module_name}.".startswith(f"{error.name}."):
                 raise

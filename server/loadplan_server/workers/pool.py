@@ -25,7 +25,9 @@ from loadplan_server.workers.nursery_link import NurseryLink
 # The pool's width is how many jobs it runs at once: these few, plus twice the workers that were kept busy
 # when it last measured. So it doubles that often while slow jobs wait.
 FEW_WORKERS = 4
-MEASURE_S = 0.01
+MEASURE_S = 0.015
+# For so long, a worker that imports its task's module does not count as kept busy.
+IMPORT_S = 0.5
 # A few workers do as many tasks of this length as the engine can order.
 QUICK_S = 0.0005
 RETIRE_S = 2
@@ -48,6 +50,14 @@ class _Worker:
         self.is_open = True
         self.kill_timer: asyncio.TimerHandle | None = None
         self.outcome: Outcome | None = None  # held until nothing is left of it
+        self._importing_since = 0.0
+
+    def is_kept_busy(self, now: float) -> bool:
+        if not self.is_held:
+            return False
+        with suppress(OSError):
+            self._importing_since = now * self.aborts.recv(4096, socket.MSG_DONTWAIT).endswith(wire.IMPORTING)
+        return now - self._importing_since > IMPORT_S
 
 
 class WorkerPool:
@@ -224,8 +234,9 @@ class WorkerPool:
     def _set_width(self) -> None:
         """Jobs also wait while the engine is the bottleneck, and then more workers would only slow it."""
         self._width_timer = None
-        held = sum(worker.is_held for worker in self._busy.values())
-        working = held + self._worked_s / (self._loop.time() - self._measured_since)
+        now = self._loop.time()
+        held = sum(worker.is_kept_busy(now) for worker in self._busy.values())
+        working = held + self._worked_s / (now - self._measured_since)
         self._width = FEW_WORKERS + round(2 * working)
         if self._waiting:
             self._fill()

@@ -10,6 +10,9 @@ from loadplan_server.workers.job import Job
 # Between SIGTERM and SIGKILL.
 GRACE_S = 5
 
+# What a worker writes back on the socket for aborts.
+IMPORTING, IMPORTED = b"<", b">"
+
 
 class Assignment(Struct, array_like=True, tag=0):
     job: Job

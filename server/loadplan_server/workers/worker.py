@@ -76,6 +76,7 @@ class Worker:
         self._on_abort: list[Callable[[], object]] = []
         self._is_interruptible = False
         self.secrets = Secrets({}, home)
+        self._began = 0.0
         self.shells = Shells()
         self.spent = False
 
@@ -139,7 +140,7 @@ class Worker:
     def _perform(self, job: Job) -> wire.Ended:
         if self._lease and self._lease.left_s() <= 0:
             return wire.Ended("interrupted", error="the lease ran out before it began", launched=False)
-        began = time.monotonic()
+        self._began = time.monotonic()
         task = self._task = Task(job, self)
         try:
             ended = wire.Ended("succeeded", self._output_of(task))
@@ -153,7 +154,7 @@ class Worker:
         if ended.spent:
             sessions.end([self._pid], wire.GRACE_S, but=self._pid)
         self._close_log()
-        ended.took_s = time.monotonic() - began
+        ended.took_s = time.monotonic() - self._began
         return ended
 
     def _is_spoilt(self) -> bool:
@@ -280,6 +281,20 @@ class Worker:
             yield
         finally:
             self._on_abort.remove(callback)
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        """A slow first import is no reason for more workers, each of which would have to repeat it."""
+        self._tell_pool(wire.IMPORTING)
+        try:
+            yield
+        finally:
+            self._began = time.monotonic()
+            self._tell_pool(wire.IMPORTED)
+
+    def _tell_pool(self, news: bytes) -> None:
+        with suppress(OSError):  # The pool reads these only when it needs to.
+            self._aborts.send(news, socket.MSG_DONTWAIT)
 
     def ask(self, topic: str, payload: bytes) -> bytes:
         was_interruptible, self._is_interruptible = self._is_interruptible, False

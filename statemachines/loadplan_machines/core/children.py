@@ -58,6 +58,7 @@ def _start_child(call: Node, as_of_seq: int = 0) -> None:
         core.catalog.number_for(name, render(args.get("version"), context), run.bundle),
         actor=run.actor,
         scheduled_at=run.scheduled_at,
+        file=run.file if name in run.bundle else "",
         bundle=run.bundle,
         parent_run=run.id,
         parent_step=call.path,

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from loadplan_machines.errors import Invalid
-from loadplan_machines.language.values import pack, unpack
+from loadplan_machines.language.values import least_bytes, pack, unpack
 
 MAX_VALUE_BYTES = 64 * 2**20
 
@@ -19,8 +19,11 @@ class Packed:
 
     @classmethod
     def of(cls, value: Any) -> "Packed":
-        packed = cls(pack(value))
-        if len(packed.data) > MAX_VALUE_BYTES:
+        # Templates can put one list into a value many times over, which would take minutes to write out.
+        if (
+            least_bytes(value, {}) > MAX_VALUE_BYTES
+            or len((packed := cls(pack(value))).data) > MAX_VALUE_BYTES
+        ):
             raise Invalid(f"the value is larger than the limit of {MAX_VALUE_BYTES // 2**20} MiB")
         packed.value = value
         return packed

@@ -1,5 +1,6 @@
 """Putting values into a bash script so that they stay data."""
 
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -8,6 +9,8 @@ from loadplan_machines.language.shell_scanner import Position, Quoting, scan
 from loadplan_machines.language.templates import Expression, Placement, check_size, parse
 from loadplan_machines.language.values import describe, to_text
 
+# A value's variable is named after its expression, as a failed step shows the script that ran.
+_NOT_IN_NAME = re.compile(r"\W+", re.ASCII)
 _REFERENCES = {
     Quoting.BARE: '"${%s}"',
     Quoting.OPERAND: '"${%s}"',
@@ -52,7 +55,8 @@ def render_shell(script: str, context: Context) -> str:
     template = parse(script)
     assignments, body, size = [], [template.texts[0]], 0
     for index, position in enumerate(_positions(script)):
-        expression, name = template.expressions[index], f"_loadplan_{index}"
+        expression = template.expressions[index]
+        name = f"_{_NOT_IN_NAME.sub('_', expression.source).strip('_')[:30]}_{index}"
         if position.quoting is not Quoting.COMMENT:
             value = _value(expression, position, context)
             if isinstance(value, list) and position.quoting is Quoting.BARE:

@@ -65,6 +65,19 @@ def _tagged(value: Any) -> Any:
     return _tagged(plain(value))
 
 
+def least_bytes(value: Any, weighed: dict[int, int]) -> int:
+    """A lower bound on the size of the stored form, found without walking a shared list or map twice."""
+    kind = type(value)
+    if kind is str:
+        return len(value) + 1
+    if kind is not dict and kind is not list:
+        return 1
+    if id(value) not in weighed:
+        parts = (*value, *value.values()) if kind is dict else value
+        weighed[id(value)] = 1 + sum([least_bytes(part, weighed) for part in parts])
+    return weighed[id(value)]
+
+
 def to_json(value: Any) -> str:
     """JSON for users. What JSON has no word for (dates, NaN, infinities) becomes text."""
     if isinstance(value, str):
