@@ -24,7 +24,7 @@ from loadplan_server.server_log import JsonLog, json_log
 from loadplan_server.store import Store, open_store
 
 if TYPE_CHECKING:
-    from loadplan_server.remote.fence import Fence
+    from loadplan_server.workers.lease import Fence
 
 log = logging.getLogger(__name__)
 

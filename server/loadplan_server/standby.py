@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from loadplan_machines.errors import ArchiveError, Unavailable
 from loadplan_server.engine.engine import Engine
-from loadplan_server.remote.fence import Fence
 from loadplan_server.store import note_store_elsewhere
 from loadplan_server.store.leadership import BEAT_S, Leadership
 from loadplan_server.store.postgres import PostgresStore
 from loadplan_server.store.sqlite import STORE_NAME
+from loadplan_server.workers.lease import Fence
 
 if TYPE_CHECKING:
     from loadplan_server.server import Server

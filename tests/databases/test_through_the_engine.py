@@ -127,3 +127,20 @@ def test_a_step_whose_output_holds_a_secret_has_written_nothing(project):
     done = project.cli("run", pipeline(project, url, step), exit=1, env={"LOADPLAN_SECRET_KEY": "s3cret"})
     assert "holds the secret KEY" in done.stderr
     assert query(url, "select * from t") == []
+
+
+def test_an_output_that_does_not_fit_its_variable_commits_nothing(project):
+    project.write(
+        "p.yaml",
+        """
+        name: p
+        vars: {n: 0}
+        connections: {db: "sqlite:///db.sqlite"}
+        steps:
+          - sql: create table t (a)
+          - {sql: "insert into t values ('many'); select a from t", format: value, output: n}
+        """,
+    )
+    project.cli("run", "p.yaml", exit=1)
+    assert "expected an integer" in project.status()["steps"][1]["error"]
+    assert query(f"sqlite:///{project.folder}/db.sqlite", "select count(*) from t") == [(0,)]

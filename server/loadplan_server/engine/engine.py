@@ -27,8 +27,8 @@ from loadplan_server.workers.secrets import Secrets, TaskSecrets, is_secret
 
 if TYPE_CHECKING:
     from loadplan_server.remote.elsewhere import Elsewhere
-    from loadplan_server.remote.fence import Fence
     from loadplan_server.remote.leases import Leases
+    from loadplan_server.workers.lease import Fence
 
 __all__ = ["Commit", "Engine"]
 

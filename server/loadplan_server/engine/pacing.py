@@ -9,13 +9,13 @@ import math
 import time
 from collections.abc import Callable, Iterable
 
-GATHER_S_PER_PAIR = 0.00015
+GATHER_S_PER_PAIR = 0.0003
 LONGEST_GATHER_S = 0.002
 ENOUGH_INPUTS = 16
 # A run counts as moving for about this long after a commit that touched it.
 MOVING_S = 0.02
 # The loop rounds a sleep up to a millisecond, so a wait below this is spent going round it instead.
-SHORTEST_SLEEP_S = 0.0005
+SHORTEST_SLEEP_S = 0.0003
 # The loop's clock stands still while a machine sleeps, and the wall clock can be set.
 LONGEST_SLEEP_S = 30
 

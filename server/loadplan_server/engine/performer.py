@@ -14,7 +14,7 @@ from loadplan_server.workers.job import Job
 from loadplan_server.workers.pool import KILL_AFTER_S, WorkerPool
 
 if TYPE_CHECKING:
-    from loadplan_server.remote.fence import Fence
+    from loadplan_server.workers.lease import Fence
 
 # Long enough for a task that ignores SIGTERM to be killed.
 KILL_S = KILL_AFTER_S + 1.5
@@ -37,6 +37,7 @@ def set_later_logs_aside(logs: Path, last_seq: int) -> None:
 
 def job_for(start: Start) -> Job:
     node, run = start.node, start.node.run
+    declared = run.definition.vars.get(node.spec.output)
     return Job(
         start.try_id,
         run.id,
@@ -50,6 +51,7 @@ def job_for(start: Start) -> Job:
         run.definition.workdir,
         bool(node.spec.output),
         log_name(run, start.try_id),
+        declared.type if declared else "",
     )
 
 

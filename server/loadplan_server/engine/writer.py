@@ -40,10 +40,7 @@ class Commit(NamedTuple):
     batch: Batch
     duration_s: float
     follows_trouble: bool
-
-    @property
-    def events(self) -> list[Event]:
-        return [event for entry in self.batch.entries for event in entry.events]
+    events: list[Event]
 
 
 class Performer(Protocol):
@@ -220,7 +217,8 @@ class Writer:
         self._pacer.note_commit(
             (entry.run_number for entry in batch.entries), (run.number for run in batch.runs if run.ended_at)
         )
-        return Commit(batch, time.perf_counter() - began, bool(self.trouble))
+        duration_s, events = time.perf_counter() - began, [e for entry in batch.entries for e in entry.events]
+        return Commit(batch, duration_s, bool(self.trouble), events)
 
     def _act(self, core: Core, commit: Commit | None, results: list[tuple[Command, str]]) -> None:
         effects, core.effects, self._unsure = core.effects, [], []

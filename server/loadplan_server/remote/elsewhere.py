@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from loadplan_machines.core.tasks import Abort, Offer
 from loadplan_machines.errors import ArchiveError
 from loadplan_server.engine.writer import Commit, Writer
-from loadplan_server.remote.fence import Fence
 from loadplan_server.remote.leases import Leases
+from loadplan_server.workers.lease import Fence
 
 if TYPE_CHECKING:
     from loadplan_server.remote.offers import Offers

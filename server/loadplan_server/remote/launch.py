@@ -17,11 +17,11 @@ from loadplan_machines.errors import WrongState
 from loadplan_server.engine.performer import KILL_S
 from loadplan_server.lock import Lock
 from loadplan_server.process import run_process
-from loadplan_server.remote.fence import Fence
 from loadplan_server.remote.uplink import Uplink
 from loadplan_server.remote.worker import RemoteWorker
 from loadplan_server.server_log import json_log
 from loadplan_server.service_urls import check_broker_url
+from loadplan_server.workers.lease import Fence
 
 log = logging.getLogger(__name__)
 

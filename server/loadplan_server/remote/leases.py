@@ -20,8 +20,8 @@ from loadplan_machines.errors import NotFound, Unavailable
 from loadplan_machines.outcome import Outcome
 from loadplan_server.engine.performer import CLAIM_KIND, KILL_S, job_for, log_name
 from loadplan_server.engine.writer import RETRY_S, Writer
-from loadplan_server.remote.fence import Fence
 from loadplan_server.workers.job import Job
+from loadplan_server.workers.lease import Fence
 
 Worker = tuple[str, str]  # its token's name, and its own
 

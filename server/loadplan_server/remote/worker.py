@@ -15,9 +15,9 @@ from loadplan.v1 import worker_service_pb2 as pb
 from loadplan_machines.errors import Refusal
 from loadplan_machines.language.values import pack
 from loadplan_machines.outcome import Outcome
-from loadplan_server.remote.fence import Fence
 from loadplan_server.remote.uplink import Uplink
 from loadplan_server.workers.job import Job
+from loadplan_server.workers.lease import Fence
 from loadplan_server.workers.pool import WorkerPool
 
 # Shares of a lease: how long the server may hold a renewal, and how long it then has to answer.

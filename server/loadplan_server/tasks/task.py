@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
-from loadplan_machines.errors import suggestion
+from loadplan_machines.errors import Invalid, suggestion
 from loadplan_machines.language import templates, values
 from loadplan_machines.language.masking import url_passwords
 from loadplan_server.workers.job import Job
@@ -107,11 +107,17 @@ class Task:
 
     def packed(self, output: Any) -> bytes:
         """An output in its stored form, or a refusal. A kind that commits asks this before it does."""
-        data = values.pack(values.plain(output))
+        output = values.plain(output)
+        data = values.pack(output)
         if len(data) > MAX_OUTPUT_BYTES:
             raise too_large()
         if name := self.secrets.found_in(data):
             raise TaskError(f"its output holds the secret {name}, and outputs are stored")
+        if self.job.output_type:
+            try:
+                values.read_as(self.job.output_type, output)
+            except Invalid as error:
+                raise TaskError(f"its output does not fit its variable: {error}") from None
         return data
 
     def log(self, text: str) -> None:

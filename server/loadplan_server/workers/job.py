@@ -20,3 +20,4 @@ class Job(Struct, array_like=True):
     workdir: str
     wants_output: bool
     log: str  # the file's path, relative to the folder of logs; it is made on the first write
+    output_type: str = ""  # that of the declared variable which the output goes to

@@ -24,7 +24,7 @@ from loadplan_server.workers.nursery_link import NurseryLink
 
 # The pool's width is how many jobs it runs at once: these few, plus twice the workers that were kept busy
 # when it last measured. So it doubles that often while slow jobs wait.
-FEW_WORKERS = 4
+FEW_WORKERS = 6
 MEASURE_S = 0.015
 # For so long, a worker that imports its task's module does not count as kept busy.
 IMPORT_S = 0.5

@@ -72,6 +72,8 @@ class Worker:
         self._log: LogFile | None = None
         self._log_lock = threading.RLock()
         self._printed, self._printer = os.pipe()
+        self._is_printed = select.poll()
+        self._is_printed.register(self._printed, select.POLLIN)
         self._aborted_try = ""
         self._on_abort: list[Callable[[], object]] = []
         self._is_interruptible = False
@@ -123,7 +125,8 @@ class Worker:
         for name, value in zip(
             TRY_VARIABLES, (job.try_id, job.run_id, job.step, str(job.attempt)), strict=True
         ):
-            os.environb[name] = self._environment[name] = value.encode()
+            if self._environment.get(name) != (data := value.encode()):
+                os.environb[name] = self._environment[name] = data
         os.umask(self._umask)
         try:
             os.chdir(job.workdir)
@@ -219,8 +222,10 @@ class Worker:
                 self._log.mask.add(text)
 
     def _copy_printed(self) -> None:
-        with self._log_lock, suppress(BlockingIOError):
+        with self._log_lock:
             for _ in range(4):  # more than a pipe holds, yet an end if something goes on writing
+                if not self._is_printed.poll(0):
+                    return
                 self.log(_PRINTED, os.read(self._printed, 2**16))
 
     def _close_log(self) -> None:
