@@ -18,6 +18,16 @@ PACKAGES = {
     "restate": ["restate-sdk==1.5.5", "granian==3.0.0", "uvloop==0.24.0", "aiohttp==3.14.5"],
 }
 RESTATE_SERVER = "@restatedev/restate-server@1.8.1"
+# Restate's server asks GitHub for its newest release whatever its settings, so it gets loopback alone.
+OFFLINE = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "sh",
+    "-c",
+    'PATH=$PATH:/sbin ip link set lo up && exec "$@"',
+    "sh",
+]
 ROUNDS = 3
 
 
@@ -41,14 +51,16 @@ def python_with(peer: str) -> Path:
 def measure(system: str, workload: str, *arguments: str) -> float:
     python = sys.executable if system == "loadplan" else python_with(system)
     command = [python, "-m", f"benchmarks.peers.on_{system}", workload, *arguments]
+    if system == "restate":
+        command = [*OFFLINE, *command]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ROOT), "DO_NOT_TRACK": "1"})
     return float(json.loads(output.splitlines()[-1]))
 
 
 def main() -> None:
-    peers = ["dbos", "restate"] if shutil.which("npm") else ["dbos"]
+    peers = ["dbos", "restate"] if shutil.which("npm") and shutil.which("unshare") else ["dbos"]
     if "restate" not in peers:
-        print("Restate is left out: installing it needs npm")
+        print("Restate is left out: it needs npm, and Linux's unshare")
     for name, workload in WORKLOADS.items():
         # The systems take turns, so that a slow minute of the machine falls on all of them.
         rounds = [{system: measure(system, name) for system in ["loadplan", *peers]} for _ in range(ROUNDS)]
