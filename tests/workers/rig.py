@@ -13,6 +13,7 @@ from loadplan_machines.errors import NotFound
 from loadplan_machines.language.values import pack
 from loadplan_server.workers.job import Job
 from loadplan_server.workers.pool import WorkerPool
+from loadplan_server.workers.worker_link import Work
 from tests.support.project import until
 
 
@@ -65,7 +66,7 @@ class Rig:
             wants_output=output,
             log=f"1/{try_id}.log",
         )
-        self._loop.call_soon_threadsafe(self.pool.start, job, self.env | env if env else self.env)
+        self._loop.call_soon_threadsafe(self.pool.start, [Work(job, self.env | env if env else self.env)])
         return try_id
 
     def abort(self, try_id):

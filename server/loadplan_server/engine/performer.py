@@ -12,6 +12,7 @@ from loadplan_machines.language.values import pack
 from loadplan_machines.outcome import Outcome
 from loadplan_server.workers.job import Job
 from loadplan_server.workers.pool import KILL_AFTER_S, WorkerPool
+from loadplan_server.workers.worker_link import Work
 
 if TYPE_CHECKING:
     from loadplan_server.workers.lease import Fence
@@ -74,15 +75,21 @@ class LocalPerformer:
     def backlog(self) -> int:
         return self.pool.backlog
 
-    def perform(self, effect: Effect) -> None:
-        if isinstance(effect, Start):
-            run = effect.node.run
-            self.tries.add(effect.try_id)
-            self.pool.start(job_for(effect), run.core.surroundings(run).unfiltered)
-        elif effect.try_id in self.tries:
-            self.pool.abort(effect.try_id)
-        else:
-            self.perform_elsewhere(effect)
+    def perform(self, effects: list[Effect]) -> None:
+        work = [
+            Work(job_for(effect), effect.node.run.core.surroundings(effect.node.run).unfiltered)
+            for effect in effects
+            if isinstance(effect, Start)
+        ]
+        self.pool.start(work)
+        self.tries.update([each.job.try_id for each in work])
+        for effect in effects if len(work) < len(effects) else ():
+            if isinstance(effect, Start):
+                continue
+            if effect.try_id in self.tries:
+                self.pool.abort(effect.try_id)
+            else:
+                self.perform_elsewhere(effect)
 
     def _finish(self, try_id: str, outcome: Outcome) -> None:
         self.tries.discard(try_id)

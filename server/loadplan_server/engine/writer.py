@@ -51,7 +51,7 @@ class Performer(Protocol):
     @property
     def backlog(self) -> int: ...
 
-    def perform(self, effect: Effect) -> None: ...
+    def perform(self, effects: list[Effect]) -> None: ...
 
 
 class Writer:
@@ -222,8 +222,8 @@ class Writer:
 
     def _act(self, core: Core, commit: Commit | None, results: list[tuple[Command, str]]) -> None:
         effects, core.effects, self._unsure = core.effects, [], []
-        for effect in effects:
-            self._performer.perform(effect)
+        if effects:
+            self._performer.perform(effects)
         if self.trouble:
             log.warning("the store can be written again")
             self.trouble = None

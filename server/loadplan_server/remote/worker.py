@@ -19,6 +19,7 @@ from loadplan_server.remote.uplink import Uplink
 from loadplan_server.workers.job import Job
 from loadplan_server.workers.lease import Fence
 from loadplan_server.workers.pool import WorkerPool
+from loadplan_server.workers.worker_link import Work
 
 # Shares of a lease: how long the server may hold a renewal, and how long it then has to answer.
 RENEWAL_SHARE = 1 / 10
@@ -114,7 +115,7 @@ class RemoteWorker:
         job.workdir, job.log = self._workdir, held.log_path.name
         held.is_started = True
         self._move_fence()
-        self.pool.start(job, self._environment)
+        self.pool.start([Work(job, self._environment)])
 
     def _on_outcome(self, try_id: str, outcome: Outcome) -> None:
         held = self._tries[try_id]

@@ -4,7 +4,7 @@ The engine must not fork beside gRPC's threads, and a new interpreter takes fift
 This process runs no user code, so it can always act: when the engine's end of its socket closes, or the
 lease runs out, it kills every worker's session, whatever the tasks are doing.
 
-The pool sends one byte with a worker's two sockets. It hears "born PID" in the order asked, and "died PID
+The pool sends one byte with a worker's ends of its pipes. It hears "born PID" in the order asked, and "died PID
 STATUS" once nothing is left of that worker's session.
 """
 
@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from loadplan_server.tasks import python, shell  # noqa: F401 - loaded once here, for every worker
-from loadplan_server.workers import sessions
+from loadplan_server.workers import sessions, wire
 from loadplan_server.workers.lease import Lease
 from loadplan_server.workers.worker import Worker
 
@@ -59,31 +59,30 @@ class Nursery:
             self._woken.recv(4096)
             self._bury()
         if self._pool in ready:
-            request, descriptors, _, _ = socket.recv_fds(self._pool, 1, 2)
+            request, descriptors, _, _ = socket.recv_fds(self._pool, 1, len(wire.Ends._fields))
             if not request:
                 return False
-            self._fork(*descriptors)
+            self._fork(wire.Ends(*descriptors))
         return True
 
-    def _fork(self, *descriptors: int) -> None:
+    def _fork(self, ends: wire.Ends) -> None:
         pid = 0
         with suppress(OSError):  # The pool hears of pid 0, and tries again later.
-            pid = os.fork() or self._become_worker(*descriptors)
+            pid = os.fork() or self._become_worker(ends)
             self._workers.add(pid)
             (self._pids / str(pid)).touch()
-        for descriptor in descriptors:
+        for descriptor in ends:
             os.close(descriptor)
         self._pool.sendall(b"born %d\n" % pid)
 
-    def _become_worker(self, jobs: int, aborts: int) -> NoReturn:
+    def _become_worker(self, ends: wire.Ends) -> NoReturn:
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for inherited in (self._pool, self._woken, self._wake):
                 inherited.close()
-            channels = socket.socket(fileno=jobs), socket.socket(fileno=aborts)
-            Worker(*channels, self._home, self._logs, self._lease).run()
+            Worker(ends, self._home, self._logs, self._lease).run()
             os._exit(0)
         finally:
             os._exit(1)

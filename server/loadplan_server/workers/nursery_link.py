@@ -6,10 +6,9 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 
-from loadplan_server.workers import sessions
+from loadplan_server.workers import sessions, wire
 
 # Takes each worker's pid with its exit status, or None if it was just born; and whether the nursery has gone.
 Listener = Callable[[list[tuple[int, int | None]], bool], None]
@@ -34,16 +33,8 @@ class NurseryLink:
             )
         self._loop.add_reader(self._channel, self._hear)
 
-    def ask_for_worker(self) -> tuple[socket.socket, socket.socket]:
-        """Gives our ends of its sockets for jobs and for aborts."""
-        with ExitStack() as on_failure:
-            jobs, its_jobs, aborts, its_aborts = (
-                on_failure.enter_context(end) for _ in range(2) for end in socket.socketpair()
-            )
-            with its_jobs, its_aborts:
-                socket.send_fds(self._channel, [b"w"], [its_jobs.fileno(), its_aborts.fileno()])
-            on_failure.pop_all()
-        return jobs, aborts
+    def ask_for_worker(self, ends: wire.Ends) -> None:
+        socket.send_fds(self._channel, [b"w"], ends)
 
     def close(self) -> "subprocess.Popen[bytes]":
         """It then kills what is left of its workers, and exits."""

@@ -1,35 +1,45 @@
 """The engine's side of its workers.
 
-A job goes only to an idle worker. Quick tasks share a few, and more are forked only while jobs are kept
+Jobs go only to an idle worker. Quick tasks share a few, and more are forked only while jobs are kept
 waiting. The worker that finished last is used first, so the others fall idle and retire.
+
+Waking a worker costs more than a very quick task does, so while tasks are that quick, a worker gets several
+at once. If one of them turns out slow, those behind it are taken back and go to others.
 """
 
 import asyncio
 import logging
+import math
 import os
 import signal
-import socket
 import subprocess
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from loadplan_machines.errors import ArchiveError, Refusal
 from loadplan_machines.language.values import unpack
 from loadplan_machines.outcome import Outcome
 from loadplan_server.workers import sessions, wire
-from loadplan_server.workers.job import Job
 from loadplan_server.workers.nursery_link import NurseryLink
+from loadplan_server.workers.worker_link import Work, WorkerLink
 
-# The pool's width is how many jobs it runs at once: these few, plus twice the workers that were kept busy
+# The pool's width is how many workers it keeps busy: these few, plus twice the workers that were kept busy
 # when it last measured. So it doubles that often while slow jobs wait.
 FEW_WORKERS = 6
 MEASURE_S = 0.015
 # For so long, a worker that imports its task's module does not count as kept busy.
 IMPORT_S = 0.5
-# A few workers do as many tasks of this length as the engine can order.
+# A few workers do as many tasks of this length as the engine can order. A batch is meant to take as long.
 QUICK_S = 0.0005
+# How much the latest task counts in the usual length of one.
+LATEST_SHARE = 1 / 8
+MAX_BATCH_JOBS = 64
+MAX_BATCH_CONTEXT_BYTES = 2**16
+# A job waits behind a slow one for once or twice this long.
+TAKE_BACK_S = 0.002
 RETIRE_S = 2
 # The task's own process group gets its SIGKILL first, from the worker.
 KILL_AFTER_S = wire.GRACE_S + 0.5
@@ -37,27 +47,13 @@ KILL_AFTER_S = wire.GRACE_S + 0.5
 log = logging.getLogger(__name__)
 
 
-class _Worker:
-    def __init__(self, jobs: socket.socket, aborts: socket.socket) -> None:
-        self.jobs, self.aborts = jobs, aborts
-        self.pid = 0
-        self.try_id = ""
-        self.environment: Mapping[str, str] | None = None
-        self.received = bytearray()
-        self.unsent = memoryview(b"")
-        self.was_used = True
-        self.is_held = False  # by the same job since the pool began to measure
-        self.is_open = True
-        self.kill_timer: asyncio.TimerHandle | None = None
-        self.outcome: Outcome | None = None  # held until nothing is left of it
-        self._importing_since = 0.0
-
-    def is_kept_busy(self, now: float) -> bool:
-        if not self.is_held:
-            return False
-        with suppress(OSError):
-            self._importing_since = now * self.aborts.recv(4096, socket.MSG_DONTWAIT).endswith(wire.IMPORTING)
-        return now - self._importing_since > IMPORT_S
+class _Worker(WorkerLink):
+    pid = 0
+    was_used = True
+    job_since = 0.0  # when it began the job at hand, as far as the pool has heard
+    importing_since = -math.inf
+    kill_timer: asyncio.TimerHandle | None = None
+    outcome: Outcome | None = None  # held until nothing is left of it
 
 
 class WorkerPool:
@@ -80,8 +76,10 @@ class WorkerPool:
         self._unborn: deque[_Worker] = deque()
         self._workers: dict[int, _Worker] = {}
         self._idle: list[_Worker] = []
-        self._busy: dict[str, _Worker] = {}
-        self._waiting: deque[tuple[Job, Mapping[str, str]]] = deque()
+        self._busy: set[_Worker] = set()
+        self._waiting: deque[Work] = deque()
+        self._usual_s = QUICK_S
+        self._take_back_timer: asyncio.TimerHandle | None = None
         self._width = FEW_WORKERS
         self._measured_since = self._worked_s = 0.0
         self._width_timer: asyncio.TimerHandle | None = None
@@ -90,7 +88,8 @@ class WorkerPool:
 
     @property
     def backlog(self) -> int:
-        return len(self._waiting)
+        """How many jobs wait for a worker, or for their turn in one."""
+        return len(self._waiting) + sum(len(worker.work) - 1 for worker in self._busy)
 
     async def open(self) -> None:
         self._pids.mkdir(parents=True, exist_ok=True)
@@ -98,13 +97,14 @@ class WorkerPool:
 
     async def close(self) -> None:
         """Kill whatever still runs, and give no further outcome."""
-        for timer in self._width_timer, self._retire_timer:
+        for timer in self._width_timer, self._retire_timer, self._take_back_timer:
             if timer:
                 timer.cancel()
         self._waiting.clear()
         self._busy.clear()
         for worker in (*self._unborn, *self._workers.values()):
-            self._hang_up(worker)
+            if worker.is_open:
+                worker.close()
         for chore in self._chores:
             chore.cancel()
         if self._nursery:
@@ -117,135 +117,147 @@ class WorkerPool:
         if not self._workers and not self._unborn:
             self._fork()
 
-    def start(self, job: Job, environment: Mapping[str, str]) -> None:
-        if self._idle and len(self._busy) < self._width:
-            self._assign(self._idle.pop(), job, environment)
-        else:
-            self._waiting.append((job, environment))
-            self._fill()
+    def start(self, work: Iterable[Work]) -> None:
+        self._waiting += work
+        self._fill()
+
+    def abort(self, try_id: str) -> None:
+        for worker in self._busy:
+            if any(work.job.try_id == try_id for work in worker.work):
+                self._waiting.extendleft(worker.take_back())
+                # Only its last job can still be running. The outcomes of the others are on their way.
+                if worker.work[-1].job.try_id == try_id and not worker.kill_timer:
+                    worker.kill_timer = self._loop.call_later(KILL_AFTER_S, self._kill, worker)
+                    worker.abort(try_id)
+        if work := next((work for work in self._waiting if work.job.try_id == try_id), None):
+            self._waiting.remove(work)
+            self._loop.call_soon(self._on_outcome, try_id, Outcome("aborted", launched=False))
+        if self._waiting and not self._width_timer:
+            self._measure_later()  # Not at once, as those that were taken back may be aborted next.
+
+    # Handing out jobs
+
+    @property
+    def _batch_size(self) -> int:
+        return int(QUICK_S / max(self._usual_s, QUICK_S / MAX_BATCH_JOBS))
+
+    def _note_length(self, took_s: float) -> None:
+        self._usual_s += (min(took_s, QUICK_S) - self._usual_s) * LATEST_SHARE
+
+    def _fill(self) -> None:
+        """Give waiting jobs to idle workers, and fork more, as far as the width allows."""
+        while self._waiting and self._idle and len(self._busy) < self._width:
+            self._assign(self._idle.pop())
+        if self._waiting:
+            batches = math.ceil(len(self._waiting) / self._batch_size)
+            for _ in range(min(batches, self._width - len(self._busy)) - len(self._unborn)):
+                self._fork()
         if not self._width_timer and (self._waiting or len(self._busy) > FEW_WORKERS):
             self._measure_later()
 
-    def abort(self, try_id: str) -> None:
-        if worker := self._busy.get(try_id):
-            if not worker.kill_timer:
-                worker.kill_timer = self._loop.call_later(KILL_AFTER_S, self._kill, worker)
-                with suppress(OSError):
-                    worker.aborts.send(f"{try_id}\n".encode())
-        elif entry := next((entry for entry in self._waiting if entry[0].try_id == try_id), None):
-            self._waiting.remove(entry)
-            self._loop.call_soon(self._on_outcome, try_id, Outcome("aborted", launched=False))
+    def _assign(self, worker: _Worker) -> None:
+        waiting = self._waiting
+        batch, size, room = [waiting.popleft()], self._batch_size, MAX_BATCH_CONTEXT_BYTES
+        while waiting and len(batch) < size and waiting[0].environment is batch[0].environment:
+            if (room := room - len(waiting[0].job.context)) < 0:
+                break
+            batch.append(waiting.popleft())
+        worker.hand(batch)
+        worker.was_used, worker.job_since = True, self._loop.time()
+        self._busy.add(worker)
+        if len(batch) > 1 and not self._take_back_timer:
+            self._take_back_timer = self._loop.call_later(TAKE_BACK_S, self._take_back_overdue)
 
-    # Talking to a worker
+    def _take_back_overdue(self) -> None:
+        overdue = self._loop.time() - TAKE_BACK_S
+        for worker in self._busy:
+            if worker.job_since <= overdue and (taken := worker.take_back()):
+                self._waiting.extendleft(taken)
+                self._note_length(TAKE_BACK_S)
+        self._fill()
+        has_batches = any(len(worker.work) > 1 and worker.is_open for worker in self._busy)
+        self._take_back_timer = (
+            self._loop.call_later(TAKE_BACK_S, self._take_back_overdue) if has_batches else None
+        )
 
-    def _assign(self, worker: _Worker, job: Job, environment: Mapping[str, str]) -> None:
-        changed = None
-        if environment is not worker.environment:
-            worker.environment = environment
-            changed = [(os.fsencode(name), os.fsencode(value)) for name, value in environment.items()]
-        worker.try_id, worker.was_used, worker.is_held = job.try_id, True, False
-        self._busy[job.try_id] = worker
-        self._send(worker, wire.frame(wire.Assignment(job, changed)))
+    def _put_to_use(self, worker: _Worker) -> None:
+        if self._waiting and len(self._busy) < self._width:
+            self._assign(worker)
+        else:
+            self._idle.append(worker)
+            self._retire_timer = self._retire_timer or self._loop.call_later(RETIRE_S, self._retire)
 
-    def _send(self, worker: _Worker, data: bytes | memoryview) -> None:
-        try:
-            sent = worker.jobs.send(data)
-        except BlockingIOError:
-            sent = 0
-        except OSError:
-            sent = len(data)  # It has died, and the nursery will say so.
-        if sent < len(data):
-            worker.unsent = memoryview(data)[sent:]
-            self._loop.add_writer(worker.jobs, lambda: self._send(worker, worker.unsent))
-        elif worker.unsent:
-            worker.unsent = memoryview(b"")
-            self._loop.remove_writer(worker.jobs)
+    # Hearing from a worker
 
-    def _receive(self, worker: _Worker) -> None:
-        try:
-            data: bytes | bytearray = worker.jobs.recv(65536)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if not data:
+    def _hear(self, worker: _Worker) -> None:
+        news = worker.read()
+        if news is None:
             self._hang_up(worker)  # It has died, and the nursery will say so.
             return
-        if worker.received or wire.missing_bytes(data):
-            worker.received += data
-            if wire.missing_bytes(worker.received):
-                return
-            data, worker.received = worker.received, bytearray()
-        message = wire.for_pool(data[4:])
-        if isinstance(message, wire.Ask):
-            self._do(self._answer(worker, message))
-            return
-        if message.took_s > QUICK_S:
-            self._worked_s += message.took_s
-        output = unpack(message.output) if message.output else None
-        outcome = Outcome(message.status, output, message.error, message.command, message.launched)
-        if message.spent:
-            worker.outcome = outcome
+        outcomes = self._take_in(worker, news)
+        if worker.outcome:
             self._kill(worker)
-        else:
-            try_id = self._release(worker)
+        elif outcomes and not worker.work:
+            self._release(worker)
             self._put_to_use(worker)
+        for try_id, outcome in outcomes:
             self._on_outcome(try_id, outcome)
 
-    async def _answer(self, worker: _Worker, ask: wire.Ask) -> None:
+    def _take_in(self, worker: _Worker, news: list[wire.News]) -> list[tuple[str, Outcome]]:
+        outcomes, now = [], self._loop.time()
+        for message in news:
+            if isinstance(message, wire.Ended):
+                worker.job_since = now
+                self._note_length(message.took_s)
+                if message.took_s > QUICK_S:
+                    self._worked_s += message.took_s
+                output = unpack(message.output) if message.output else None
+                outcome = Outcome(message.status, output, message.error, message.command, message.launched)
+                if message.spent:
+                    worker.outcome = outcome
+                else:
+                    outcomes.append((worker.work.popleft().job.try_id, outcome))
+            elif isinstance(message, wire.Ask):
+                self._do(self._answer(worker, worker.work[0].job.try_id, message))
+            else:
+                worker.importing_since = -math.inf if message.is_over else now
+        return outcomes
+
+    async def _answer(self, worker: _Worker, try_id: str, ask: wire.Ask) -> None:
         try:
-            answer = wire.Answer(await self._on_ask(worker.try_id, ask.topic, ask.payload))
+            answer = wire.Answer(await self._on_ask(try_id, ask.topic, ask.payload))
         except Exception as error:
             if not isinstance(error, Refusal | ArchiveError):
                 log.exception("a task's request failed")
             answer = wire.Answer(b"", str(error) or repr(error))
         if worker.is_open:
-            self._send(worker, wire.frame(answer))
+            worker.send(wire.frame(answer))
 
     def _do(self, chore: Awaitable[None]) -> None:
         task = asyncio.ensure_future(chore)
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
 
-    def _release(self, worker: _Worker) -> str:
-        try_id, worker.try_id = worker.try_id, ""
-        self._busy.pop(try_id, None)
+    def _release(self, worker: _Worker) -> None:
+        self._busy.discard(worker)
         if worker.kill_timer:
             worker.kill_timer.cancel()
             worker.kill_timer = None
-        return try_id
-
-    def _put_to_use(self, worker: _Worker) -> None:
-        if self._waiting and len(self._busy) < self._width:
-            self._assign(worker, *self._waiting.popleft())
-        else:
-            self._idle.append(worker)
-            self._retire_timer = self._retire_timer or self._loop.call_later(RETIRE_S, self._retire)
 
     # Growing and shrinking
-
-    def _fill(self) -> None:
-        """Give waiting jobs to idle workers, and fork more, as far as the width allows."""
-        while self._waiting and self._idle and len(self._busy) < self._width:
-            self._assign(self._idle.pop(), *self._waiting.popleft())
-        for _ in range(min(len(self._waiting), self._width - len(self._busy)) - len(self._unborn)):
-            self._fork()
 
     def _set_width(self) -> None:
         """Jobs also wait while the engine is the bottleneck, and then more workers would only slow it."""
         self._width_timer = None
-        now = self._loop.time()
-        held = sum(worker.is_kept_busy(now) for worker in self._busy.values())
-        working = held + self._worked_s / (now - self._measured_since)
-        self._width = FEW_WORKERS + round(2 * working)
+        now, since = self._loop.time(), self._measured_since
+        held = sum(each.job_since <= since and each.importing_since < now - IMPORT_S for each in self._busy)
+        self._width = FEW_WORKERS + round(2 * (held + self._worked_s / (now - since)))
         if self._waiting:
-            self._fill()
             self._measure_later()
+            self._fill()
 
     def _measure_later(self) -> None:
         self._measured_since, self._worked_s = self._loop.time(), 0.0
-        for worker in self._busy.values():
-            worker.is_held = True
         self._width_timer = self._loop.call_later(MEASURE_S, self._set_width)
 
     def _retire(self) -> None:
@@ -258,7 +270,7 @@ class WorkerPool:
     def _fork(self) -> None:
         try:
             self._nursery = self._nursery or NurseryLink(self._pids, self._arguments, self._hear_nursery)
-            self._unborn.append(_Worker(*self._nursery.ask_for_worker()))
+            self._unborn.append(_Worker(self._nursery.ask_for_worker))
         except OSError as error:
             log.warning("cannot start a worker: %s", error)
 
@@ -293,7 +305,7 @@ class WorkerPool:
             while self._waiting:
                 error = f"no worker could start (exit status {status}); see the engine's log"
                 self._on_outcome(
-                    self._waiting.popleft()[0].try_id, Outcome("failed", error=error, launched=False)
+                    self._waiting.popleft().job.try_id, Outcome("failed", error=error, launched=False)
                 )
 
     def _welcome(self, worker: _Worker, pid: int) -> None:
@@ -301,19 +313,24 @@ class WorkerPool:
             self._hang_up(worker)
             return
         worker.pid, self._workers[pid] = pid, worker
-        worker.jobs.setblocking(False)
-        self._loop.add_reader(worker.jobs, self._receive, worker)
+        worker.listen(partial(self._hear, worker))
         self._put_to_use(worker)
 
     def _hang_up(self, worker: _Worker) -> None:
-        if worker.is_open:
-            worker.is_open = False
-            self._loop.remove_reader(worker.jobs)
-            self._loop.remove_writer(worker.jobs)
-            worker.jobs.close()
-            worker.aborts.close()
-            with suppress(ValueError):
-                self._idle.remove(worker)
+        """Afterwards its `work` is only what it may have begun and not finished."""
+        if not worker.is_open:
+            return
+        self._waiting.extendleft(worker.take_back())
+        outcomes = self._take_in(worker, worker.read() or [])  # Its last words may not have been read yet.
+        worker.close()
+        with suppress(ValueError):
+            self._idle.remove(worker)
+        if not worker.work:
+            self._release(worker)
+        if self._waiting and not self._width_timer:
+            self._measure_later()
+        for try_id, outcome in outcomes:
+            self._on_outcome(try_id, outcome)
 
     def _kill(self, worker: _Worker) -> None:
         """The nursery then ends the rest of its session, and says when that is done."""
@@ -323,13 +340,11 @@ class WorkerPool:
         self._hang_up(worker)
 
     def _mourn(self, worker: _Worker, status: int) -> None:
-        if worker.is_open:
-            self._receive(worker)  # Its last words may not have been read yet.
         self._hang_up(worker)
-        if not worker.try_id:
-            return
         how = (
             f"was killed by {sessions.signal_name(-status)}" if status < 0 else f"exited with status {status}"
         )
         lost = Outcome("aborted") if worker.kill_timer else Outcome("interrupted", error=f"its worker {how}")
-        self._on_outcome(self._release(worker), worker.outcome or lost)
+        self._release(worker)
+        for work in worker.work:
+            self._on_outcome(work.job.try_id, worker.outcome or lost)

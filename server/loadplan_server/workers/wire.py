@@ -1,7 +1,6 @@
-"""The messages between the pool and a worker, each a length and some MessagePack."""
+"""What passes between the pool and a worker. Each message is a length and some MessagePack."""
 
-import socket
-from typing import Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 from msgspec import Struct, msgpack
 
@@ -10,13 +9,22 @@ from loadplan_server.workers.job import Job
 # Between SIGTERM and SIGKILL.
 GRACE_S = 5
 
-# What a worker writes back on the socket for aborts.
-IMPORTING, IMPORTED = b"<", b">"
+
+class Ends(NamedTuple):
+    """One side's descriptors of the pipes. On one socket, the pool's every read would wake the worker."""
+
+    jobs: int
+    news: int
+    aborts: int
+    # Both sides read this one. It holds a byte for each job of the batch that nobody has taken yet.
+    tickets: int
 
 
-class Assignment(Struct, array_like=True, tag=0):
-    job: Job
-    environment: list[tuple[bytes, bytes]] | None  # None: as for the worker's last job
+class Batch(Struct, array_like=True, tag=0):
+    """Jobs to do in turn. Each but the first needs a ticket, taken before the end of the last is told."""
+
+    jobs: list[Job]
+    environment: list[tuple[bytes, bytes]] | None  # None: as for the worker's last batch
 
 
 class Answer(Struct, array_like=True, tag=1):
@@ -39,9 +47,15 @@ class Ended(Struct, array_like=True, tag=3):
     spent: bool = False  # the task left something behind, so the worker's whole session must end
 
 
+class Importing(Struct, array_like=True, tag=4):
+    is_over: bool
+
+
+News = Ask | Ended | Importing
+
 _encode = msgpack.Encoder().encode
-for_worker = msgpack.Decoder(Assignment | Answer).decode
-for_pool = msgpack.Decoder(Ask | Ended).decode
+_for_worker = msgpack.Decoder(Batch | Answer).decode
+_for_pool = msgpack.Decoder(News).decode
 
 
 def frame(message: Struct) -> bytes:
@@ -49,19 +63,18 @@ def frame(message: Struct) -> bytes:
     return len(body).to_bytes(4) + body
 
 
-def missing_bytes(data: bytes | bytearray) -> int:
-    """Only one message is ever under way in each direction, so what has come is one or the start of one."""
-    return 4 + int.from_bytes(data[:4]) - len(data)
+def take_news(received: bytearray) -> list[News]:
+    """Remove the whole messages from what the pool has received."""
+    news = []
+    while (end := 4 + int.from_bytes(received[:4])) <= len(received):
+        news.append(_for_pool(received[4:end]))
+        del received[:end]
+    return news
 
 
-def receive(channel: socket.socket) -> Assignment | Answer | None:
+def receive(jobs: BinaryIO) -> Batch | Answer | None:
     """Wait for the pool's next message. None when the pool has gone."""
-    data: bytes | bytearray = channel.recv(65536)
-    if data and missing_bytes(data):
-        data = bytearray(data)
-        while missing_bytes(data):
-            if not (more := channel.recv(2**20)):
-                return None
-            data += more
-    message: Assignment | Answer | None = for_worker(data[4:]) if data else None
+    size = int.from_bytes(jobs.read(4))
+    body = jobs.read(size)
+    message: Batch | Answer | None = _for_worker(body) if 0 < size == len(body) else None
     return message

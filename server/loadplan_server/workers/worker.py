@@ -9,7 +9,6 @@ import io
 import os
 import select
 import signal
-import socket
 import sys
 import threading
 import time
@@ -57,10 +56,9 @@ class _Printer(io.FileIO):
 
 
 class Worker:
-    def __init__(
-        self, jobs: socket.socket, aborts: socket.socket, home: Path, logs: Path, lease: Lease | None
-    ) -> None:
-        self._jobs, self._aborts, self._home, self._logs, self._lease = jobs, aborts, home, logs, lease
+    def __init__(self, ends: wire.Ends, home: Path, logs: Path, lease: Lease | None) -> None:
+        self._ends, self._home, self._logs, self._lease = ends, home, logs, lease
+        self._jobs, self._news = os.fdopen(ends.jobs, "rb"), os.fdopen(ends.news, "wb")
         self._pid = os.getpid()
         self._modules = UserModules([part for part in sys.path if part not in _python_path(os.environ)])
         self._python_path: list[str] = []
@@ -83,9 +81,8 @@ class Worker:
         self.spent = False
 
     def run(self) -> None:
-        for channel in self._jobs, self._aborts:
-            channel.set_inheritable(False)
-            channel.setblocking(True)
+        for descriptor in self._ends:
+            os.set_inheritable(descriptor, False)
         if sys.platform == "linux":  # so that a task's orphans are seen as this process's children
             _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         os.set_blocking(self._printed, False)
@@ -97,10 +94,25 @@ class Worker:
         signal.signal(signal.SIGTERM, self._interrupt)
         threading.Thread(target=self._listen, daemon=True).start()
         with suppress(ConnectionError):
-            while isinstance(assignment := wire.receive(self._jobs), wire.Assignment):
-                if assignment.environment is not None and assignment.environment != self._adopted:
-                    self._adopt(assignment.environment)
-                self._jobs.sendall(wire.frame(self._perform(assignment.job)))
+            while isinstance(batch := wire.receive(self._jobs), wire.Batch):
+                if batch.environment is not None and batch.environment != self._adopted:
+                    self._adopt(batch.environment)
+                for job in batch.jobs:
+                    ended = self._perform(job)
+                    goes_on = job is not batch.jobs[-1] and not self.spent and self._take_ticket()
+                    self._tell(ended)
+                    if not goes_on:
+                        break
+
+    def _take_ticket(self) -> bool:
+        try:
+            return bool(os.read(self._ends.tickets, 1))
+        except BlockingIOError:  # The pool has taken the rest of the batch back.
+            return False
+
+    def _tell(self, news: wire.News) -> None:
+        self._news.write(wire.frame(news))
+        self._news.flush()
 
     # One task
 
@@ -247,13 +259,13 @@ class Worker:
 
     def _listen(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # It is for the main thread.
-        aborts = self._aborts.fileno()
+        aborts = self._ends.aborts
         while True:
             ready, _, _ = select.select([self._printed, aborts], [], [], 1 if self.aborted else None)
             if self._printed in ready:
                 self._copy_printed()
             if aborts in ready:
-                try_ids = self._aborts.recv(4096).split()
+                try_ids = os.read(aborts, 4096).split()
                 if not try_ids:  # The engine has gone. The nursery acts too, unless it has gone as well.
                     self._cancel()
                     sessions.end([self._pid], but=self._pid)
@@ -290,20 +302,16 @@ class Worker:
     @contextmanager
     def importing(self) -> Iterator[None]:
         """A slow first import is no reason for more workers, each of which would have to repeat it."""
-        self._tell_pool(wire.IMPORTING)
+        self._tell(wire.Importing(is_over=False))
         try:
             yield
         finally:
             self._began = time.monotonic()
-            self._tell_pool(wire.IMPORTED)
-
-    def _tell_pool(self, news: bytes) -> None:
-        with suppress(OSError):  # The pool reads these only when it needs to.
-            self._aborts.send(news, socket.MSG_DONTWAIT)
+            self._tell(wire.Importing(is_over=True))
 
     def ask(self, topic: str, payload: bytes) -> bytes:
         was_interruptible, self._is_interruptible = self._is_interruptible, False
-        self._jobs.sendall(wire.frame(wire.Ask(topic, payload)))
+        self._tell(wire.Ask(topic, payload))
         answer = wire.receive(self._jobs)
         self._is_interruptible = was_interruptible
         if not isinstance(answer, wire.Answer):
