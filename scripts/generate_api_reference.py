@@ -112,7 +112,9 @@ class Reference:
             role = role_name(method.options.Extensions[required_role])
             yield f"### {method.name}"
             yield f"{self._comment((*place, service.METHOD_FIELD_NUMBER, index))} Role: `{role}`."
-            yield self._fields(method.input_type, "Request")
+            yield self._fields(
+                method.input_type, "Streamed request" if method.client_streaming else "Request"
+            )
             yield self._fields(method.output_type, "Streamed reply" if method.server_streaming else "Reply")
             self._shown_with_methods |= {method.input_type, method.output_type}
 

@@ -102,6 +102,13 @@ def test_a_stream_sends_its_messages_and_then_says_that_it_has_ended(site):
     assert last == ("end", {})
 
 
+def test_a_method_that_takes_a_stream_gets_the_body_as_its_only_message(site):
+    with site.stream("RunService/StartRuns", starts=[{"requestId": "a", "pipeline": "absent"}]) as response:
+        (_, reply), last = server_sent_events(response)
+    assert [(result["requestId"], result["errorCode"]) for result in reply["results"]] == [("a", 5)]
+    assert last == ("end", {})
+
+
 def test_a_stream_that_is_refused_at_once_has_the_refusals_status(site):
     assert site.post("RunService/WatchEvents", run="no-such-run").status_code == 404
 

@@ -49,10 +49,9 @@ class Rig:
     def _wait(self, coroutine):
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    def start(self, args, *, vars=None, env=None, connections=None, workdir=None, generation=1, output=True):
-        """Start a task, whose kind is the first key of `args`, and give its try's id."""
+    def _job(self, args, *, vars=None, connections=None, workdir=None, generation=1, output=True):
         self.last = try_id = f"try-{next(self._numbers)}"
-        job = Job(
+        return Job(
             try_id=try_id,
             run_id="r",
             step="group/step",
@@ -66,8 +65,16 @@ class Rig:
             wants_output=output,
             log=f"1/{try_id}.log",
         )
-        self._loop.call_soon_threadsafe(self.pool.start, [Work(job, self.env | env if env else self.env)])
-        return try_id
+
+    def start(self, args, *, env=None, **options):
+        """Start a task, whose kind is the first key of `args`, and give its try's id."""
+        return self.start_together([args], [self.env | env] if env else None, **options)[0]
+
+    def start_together(self, tasks, environments=None, **options):
+        jobs = [self._job(args, **options) for args in tasks]
+        work = list(map(Work, jobs, environments or itertools.repeat(self.env)))
+        self._loop.call_soon_threadsafe(self.pool.start, work)
+        return [job.try_id for job in jobs]
 
     def abort(self, try_id):
         self._loop.call_soon_threadsafe(self.pool.abort, try_id)

@@ -1,11 +1,15 @@
 """One gRPC channel, and the methods on it."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from google.protobuf.message import Message
 
 from loadplan.transports import Options
+from loadplan.v1.run_service_pb2 import StartRunsRequest, StartRunsResponse
+
+if TYPE_CHECKING:
+    from loadplan.start_stream import StartStream
 
 # A file's mistakes travel in the trailers. The engine cuts them to 8 KiB unless it is told that we take more.
 MAX_ERROR_BYTES = 4 << 20
@@ -43,9 +47,12 @@ NETWORK_OPTIONS: Options = (
 )
 
 
+_SHAPES = {False: "unary", True: "stream"}
+
+
 class Method(NamedTuple):
     path: str
-    streams: bool
+    shape: str  # the name of the channel's function that makes its stub
     takes_request_id: bool
     takes_environment: bool
     takes_source: bool
@@ -63,7 +70,7 @@ def method_of(request_type: Any) -> Method:
     )
     return Method(
         f"/{method.containing_service.full_name}/{method.name}",
-        method.server_streaming,
+        f"{_SHAPES[method.client_streaming]}_{_SHAPES[method.server_streaming]}",
         "request_id" in request.fields_by_name,
         "environment" in request.fields_by_name,
         "source" in request.fields_by_name,
@@ -76,13 +83,22 @@ class Link:
     def __init__(self, channel: Any) -> None:
         self.channel = channel
         self._stubs: dict[type[Message], Any] = {}
+        self._starts: StartStream | None = None
+
+    def starts(self, metadata: Any) -> "StartStream":
+        """Only for a channel of asyncio."""
+        if not (self._starts and self._starts.is_open):
+            from loadplan import start_stream
+
+            stub = self.stub(StartRunsRequest(), StartRunsResponse)
+            self._starts = start_stream.StartStream(stub, metadata)
+        return self._starts
 
     def stub(self, request: Message, reply_type: type[Message]) -> Any:
         request_type: Any = type(request)
         if request_type not in self._stubs:
             method = method_of(request_type)
-            make = self.channel.unary_stream if method.streams else self.channel.unary_unary
-            self._stubs[request_type] = make(
+            self._stubs[request_type] = getattr(self.channel, method.shape)(
                 method.path, request_type.SerializeToString, reply_type.FromString, _registered_method=True
             )
         return self._stubs[request_type]

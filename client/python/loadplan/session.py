@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from google.protobuf.message import Message
 
@@ -17,6 +17,7 @@ from loadplan.home import find_home
 from loadplan.link import CONNECT_TIMEOUT_S, LONG_ERRORS_HEADER, Link, method_of
 from loadplan.status import error_of
 from loadplan.transports import Transport
+from loadplan.v1.run_service_pb2 import StartRunResponse
 
 Reply = TypeVar("Reply", bound=Message)
 StrPath = str | os.PathLike[str]
@@ -78,9 +79,10 @@ class Session:
         method = method_of(request.__class__)
         if method.takes_request_id:
             request.request_id = os.urandom(16).hex()
-        metadata = self._metadata
-        if method.takes_source and request.HasField("source"):
-            metadata = (*metadata, LONG_ERRORS_HEADER)
+        has_source = method.takes_source and request.HasField("source")
+        metadata = (*self._metadata, LONG_ERRORS_HEADER) if has_source else self._metadata
+        # The errors about a file have details, which only a call of its own carries.
+        is_for_stream = self._transport.streams_starts and reply_type is StartRunResponse and not has_source
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
         outage = None
         while True:
@@ -93,7 +95,8 @@ class Session:
                         request.environment.update(_environment())
                 sent = time.monotonic()
                 left_s = None if deadline is None else deadline - sent
-                reply: Reply = await self._transport.result(
+                reply: Any = await link.starts(metadata).start(request) if is_for_stream else None
+                reply = reply or await self._transport.result(
                     link.stub(request, reply_type)(request, timeout=left_s, metadata=metadata)
                 )
             except Exception as failure:
@@ -103,7 +106,7 @@ class Session:
                 await self._recover(failure, link, outage)
             else:
                 self._has_answered = True
-                return reply
+                return cast(Reply, reply)
 
     async def pages(self, request: Any, reply_type: type[Reply]) -> AsyncGenerator[Reply, None]:
         """Each reply of a paged call."""

@@ -17,6 +17,9 @@ Options = Sequence[tuple[str, int | str]]
 
 
 class Transport(ABC):
+    # A blocking stream needs two more threads, and passing a start through them costs more than a call.
+    streams_starts = False
+
     def open(self, target: str, options: Options, *, tls: bool, tls_root: bytes | None) -> Any:
         import grpc
 
@@ -68,6 +71,8 @@ class BlockingTransport(Transport):
 
 
 class AsyncioTransport(Transport):
+    streams_starts = True
+
     def __init__(self) -> None:
         import asyncio
 

@@ -44,7 +44,7 @@ def add_reflection(gate: Gate) -> None:
 
     messages = reflection_pb2.ServerReflectionRequest, reflection_pb2.ServerReflectionResponse
     for service in REFLECTION_SERVICES:
-        gate.add_duplex(Route(f"{service}/ServerReflectionInfo", ROLE_VIEWER, *messages, True, answer))
+        gate.add(Route(f"{service}/ServerReflectionInfo", ROLE_VIEWER, *messages, True, True, answer))
 
 
 def _service_names() -> list[str]:

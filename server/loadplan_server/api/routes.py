@@ -5,7 +5,6 @@ The table is read from the protos' descriptors. A method is refused to everyone 
 """
 
 import asyncio
-import logging
 import os
 import pwd
 from collections import Counter
@@ -22,17 +21,15 @@ from google.protobuf.message_factory import GetMessageClass
 
 import loadplan.v1
 from loadplan.v1.access_pb2 import ROLE_ADMIN, required_role
-from loadplan_machines.errors import ArchiveError, Exhausted, Refusal, Unavailable
+from loadplan_machines.errors import Exhausted, Unavailable
 from loadplan_server.api.access import Access
 from loadplan_server.api.caller import Caller
-from loadplan_server.api.statuses import Internal, Unauthenticated, Unimplemented, code_of
+from loadplan_server.api.statuses import Unauthenticated, Unimplemented, code_of, refusal_for
 from loadplan_server.api.tokens import Tokens
 
 MAX_REQUEST_BYTES = 64 * 1024 * 1024
 # For each token, so that one client's leak cannot lock the others out.
 MAX_STREAMS = 2_000
-
-log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
@@ -44,6 +41,7 @@ class Route:
     request_type: type[Message]
     response_type: type[Message]
     streaming: bool
+    takes_stream: bool
     handler: Callable[[Any, Caller], Any] | None = None
 
     @classmethod
@@ -54,6 +52,7 @@ class Route:
             GetMessageClass(method.input_type),
             GetMessageClass(method.output_type),
             method.server_streaming,
+            method.client_streaming,
         )
 
 
@@ -144,19 +143,10 @@ class Routes:
                 raise
             answer = code_of(access.ended).name
             raise access.ended.with_traceback(None) from None
-        except Refusal as refusal:
-            answer = code_of(refusal).name
-            raise
-        except ArchiveError as error:
-            answer = "UNAVAILABLE"
-            raise Unavailable(str(error)) from None
         except Exception as error:
-            answer = "INTERNAL"
-            log.exception("a call failed", extra={"method": route.name, "actor": access.caller.name})
-            # The error's text stays in the log, as it may quote what this caller may not see.
-            raise Internal(
-                f"the engine hit a bug ({type(error).__name__}); its log has the details"
-            ) from None
+            refusal = refusal_for(error, route.name, access.caller)
+            answer = code_of(refusal).name
+            raise refusal from None
         finally:
             self.answers[route.name, answer] += 1
             access.calls.discard(task)

@@ -1,7 +1,7 @@
 """The calls of RunService that change a run."""
 
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Protocol
 
@@ -18,6 +18,7 @@ from loadplan_server.api.caller import Caller
 from loadplan_server.api.messages import check_note, fill_run, read_values
 from loadplan_server.api.paging import Shelf
 from loadplan_server.api.sources import compile_source, file_of, is_known_as, store_bundle
+from loadplan_server.api.start_stream import StartStream
 from loadplan_server.engine.engine import Engine
 
 if TYPE_CHECKING:
@@ -52,6 +53,16 @@ class RunCommands:
         self._shelf = Shelf()
 
     async def StartRun(self, request: pb.StartRunRequest, caller: Caller) -> pb.StartRunResponse:
+        response = pb.StartRunResponse()
+        fill_run(response.run, await self._start(request, caller))
+        return response
+
+    def StartRuns(
+        self, requests: AsyncIterator[pb.StartRunsRequest], caller: Caller
+    ) -> AsyncIterator[pb.StartRunsResponse]:
+        return StartStream(self._start, caller).serve(requests)
+
+    async def _start(self, request: pb.StartRunRequest, caller: Caller) -> Run:
         engine, has_source = self._engine, request.HasField("source")
         if has_source == bool(request.pipeline):
             raise Invalid("give either a pipeline's name or a file")
@@ -101,9 +112,7 @@ class RunCommands:
         run_id = await engine.submit(start_once, rehearses=bool(documents or skip))
         if request.wait:
             await engine.until_at_rest(run_id)
-        response = pb.StartRunResponse()
-        fill_run(response.run, engine.core.run(run_id))
-        return response
+        return engine.core.run(run_id)
 
     async def _steer(
         self, request: AboutRun, change: Callable[[Run], object], *, rehearses: bool = False

@@ -1,5 +1,6 @@
 """How a refusal is told to a client: a standard code, a message, and `google.rpc` details."""
 
+import logging
 import re
 from bisect import bisect_right
 from typing import TYPE_CHECKING
@@ -8,7 +9,8 @@ from urllib.parse import quote
 from grpc import StatusCode
 
 from loadplan_machines import errors
-from loadplan_machines.errors import FilesNeeded, InvalidFile, Refusal
+from loadplan_machines.errors import ArchiveError, FilesNeeded, InvalidFile, Refusal, Unavailable
+from loadplan_server.api.caller import Caller
 
 if TYPE_CHECKING:
     from google.rpc.status_pb2 import Status
@@ -21,6 +23,8 @@ FRAMING_BYTES = 512
 # Where each part of a list would pass the limit alone, at least the first must fit.
 MAX_PART_CHARACTERS = 300
 UNESCAPED_IN_TRAILERS = bytes(range(0x20, 0x7F)).replace(b"%", b"")
+
+log = logging.getLogger(__name__)
 
 
 class Unauthenticated(Refusal):
@@ -48,6 +52,17 @@ CODES: dict[type, StatusCode] = {
     Internal: StatusCode.INTERNAL,
     Refusal: StatusCode.FAILED_PRECONDITION,
 }
+
+
+def refusal_for(error: Exception, method: str, caller: Caller) -> Refusal:
+    """What to tell the caller of a method that raised this."""
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ArchiveError):
+        return Unavailable(str(error))
+    log.error("a call failed", exc_info=error, extra={"method": method, "actor": caller.name})
+    # The error's text stays in the log, as it may quote what this caller may not see.
+    return Internal(f"the engine hit a bug ({type(error).__name__}); its log has the details")
 
 
 def code_of(refusal: Refusal) -> StatusCode:

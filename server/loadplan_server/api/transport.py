@@ -42,11 +42,10 @@ class Gate(grpc.GenericRpcHandler):
         self._routes = routes
         self._is_socket = is_socket
         self._by_path = {f"/{name}": route for name, route in routes.table.items()}
-        self._duplex: dict[str, Route] = {}
 
-    def add_duplex(self, route: Route) -> None:
-        """Serve a method of gRPC's own, whose handler takes a stream of requests."""
-        self._by_path[f"/{route.name}"] = self._duplex[route.name] = route
+    def add(self, route: Route) -> None:
+        """Serve a method of gRPC's own."""
+        self._by_path[f"/{route.name}"] = route
 
     def service(
         self, handler_call_details: grpc.HandlerCallDetails
@@ -62,10 +61,8 @@ class Gate(grpc.GenericRpcHandler):
             return grpc.stream_stream_rpc_method_handler(partial(_turn_away, refusal))
         if not route.streaming:
             return grpc.unary_unary_rpc_method_handler(partial(self._call, route, access))
-        if route.name in self._duplex:
-            return grpc.stream_stream_rpc_method_handler(
-                partial(self._stream, route, access), route.request_type.FromString
-            )
+        if route.takes_stream:
+            return grpc.stream_stream_rpc_method_handler(partial(self._stream, route, access))
         return grpc.unary_stream_rpc_method_handler(partial(self._stream, route, access))
 
     def _authenticate(self, authorization: str | bytes | None) -> Access:
@@ -81,7 +78,9 @@ class Gate(grpc.GenericRpcHandler):
 
     async def _stream(self, route: Route, access: Access, data: Any, context: Context) -> None:
         try:
-            request = data if route.name in self._duplex else _parse(route, data)
+            request = (
+                (_parse(route, each) async for each in data) if route.takes_stream else _parse(route, data)
+            )
             await self._routes.stream(route, request, access, _sender(context))
         except Refusal as refusal:
             await _abort(refusal, context)

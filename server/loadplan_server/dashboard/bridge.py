@@ -4,6 +4,7 @@ It knows no method by name. Roles, revocation and limits are those of the table 
 """
 
 import asyncio
+from collections.abc import AsyncIterator
 
 from google.protobuf.message import Message
 from starlette.responses import Response
@@ -17,6 +18,10 @@ from loadplan_server.dashboard.wire import json_response, message_json, refusal_
 # Proxies close a connection that has been silent for a minute or so.
 KEEP_ALIVE_S = 15
 STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
+
+
+async def _stream_of(only: Message) -> AsyncIterator[Message]:
+    yield only
 
 
 class EventStream:
@@ -87,7 +92,8 @@ class BridgedCall(Response):
         try:
             if not self._route.streaming:
                 return await self._routes.call(self._route, self._request, self._access)
-            await self._routes.stream(self._route, self._request, self._access, events.message)
+            request = _stream_of(self._request) if self._route.takes_stream else self._request
+            await self._routes.stream(self._route, request, self._access, events.message)
         except Refusal as refusal:
             return refusal
         return None

@@ -4,8 +4,8 @@ The engine must not fork beside gRPC's threads, and a new interpreter takes fift
 This process runs no user code, so it can always act: when the engine's end of its socket closes, or the
 lease runs out, it kills every worker's session, whatever the tasks are doing.
 
-The pool sends one byte with a worker's ends of its pipes. It hears "born PID" in the order asked, and "died PID
-STATUS" once nothing is left of that worker's session.
+The pool sends one byte with a worker's ends of its pipes. It hears "born PID" in the order asked, and
+"died PID STATUS" once nothing is left of that worker's session.
 """
 
 import gc

@@ -40,6 +40,11 @@ class RunServiceStub:
                 request_serializer=loadplan_dot_v1_dot_run__service__pb2.StartRunRequest.SerializeToString,
                 response_deserializer=loadplan_dot_v1_dot_run__service__pb2.StartRunResponse.FromString,
                 _registered_method=True)
+        self.StartRuns = channel.stream_stream(
+                '/loadplan.v1.RunService/StartRuns',
+                request_serializer=loadplan_dot_v1_dot_run__service__pb2.StartRunsRequest.SerializeToString,
+                response_deserializer=loadplan_dot_v1_dot_run__service__pb2.StartRunsResponse.FromString,
+                _registered_method=True)
         self.RestartRun = channel.unary_unary(
                 '/loadplan.v1.RunService/RestartRun',
                 request_serializer=loadplan_dot_v1_dot_run__service__pb2.RestartRunRequest.SerializeToString,
@@ -133,6 +138,14 @@ class RunServiceServicer:
 
     def StartRun(self, request, context):
         """Starts a run of an applied pipeline, or of a file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartRuns(self, request_iterator, context):
+        """Does what StartRun does for many runs over one stream, at a fraction of the cost of a call for each. Results
+        come as they are ready. The stream ends when the caller has closed its side and every start is answered.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -266,6 +279,11 @@ def add_RunServiceServicer_to_server(servicer, server):
                     request_deserializer=loadplan_dot_v1_dot_run__service__pb2.StartRunRequest.FromString,
                     response_serializer=loadplan_dot_v1_dot_run__service__pb2.StartRunResponse.SerializeToString,
             ),
+            'StartRuns': grpc.stream_stream_rpc_method_handler(
+                    servicer.StartRuns,
+                    request_deserializer=loadplan_dot_v1_dot_run__service__pb2.StartRunsRequest.FromString,
+                    response_serializer=loadplan_dot_v1_dot_run__service__pb2.StartRunsResponse.SerializeToString,
+            ),
             'RestartRun': grpc.unary_unary_rpc_method_handler(
                     servicer.RestartRun,
                     request_deserializer=loadplan_dot_v1_dot_run__service__pb2.RestartRunRequest.FromString,
@@ -380,6 +398,33 @@ class RunService:
             '/loadplan.v1.RunService/StartRun',
             loadplan_dot_v1_dot_run__service__pb2.StartRunRequest.SerializeToString,
             loadplan_dot_v1_dot_run__service__pb2.StartRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartRuns(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/loadplan.v1.RunService/StartRuns',
+            loadplan_dot_v1_dot_run__service__pb2.StartRunsRequest.SerializeToString,
+            loadplan_dot_v1_dot_run__service__pb2.StartRunsResponse.FromString,
             options,
             channel_credentials,
             insecure,

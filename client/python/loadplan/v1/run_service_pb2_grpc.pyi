@@ -35,6 +35,10 @@ class RunServiceStub:
     def __new__(cls, channel: _aio.Channel) -> RunServiceAsyncStub: ...
     StartRun: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.StartRunRequest, _run_service_pb2.StartRunResponse]
     """Starts a run of an applied pipeline, or of a file."""
+    StartRuns: _grpc.StreamStreamMultiCallable[_run_service_pb2.StartRunsRequest, _run_service_pb2.StartRunsResponse]
+    """Does what StartRun does for many runs over one stream, at a fraction of the cost of a call for each. Results
+    come as they are ready. The stream ends when the caller has closed its side and every start is answered.
+    """
     RestartRun: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.RestartRunRequest, _run_service_pb2.RestartRunResponse]
     """Adds an attempt to a failed, stopped or suspended run, or to a succeeded one with `from_step`."""
     SkipSteps: _grpc.UnaryUnaryMultiCallable[_run_service_pb2.SkipStepsRequest, _run_service_pb2.SkipStepsResponse]
@@ -79,6 +83,10 @@ class RunServiceAsyncStub(RunServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     StartRun: _aio.UnaryUnaryMultiCallable[_run_service_pb2.StartRunRequest, _run_service_pb2.StartRunResponse]  # type: ignore[assignment]
     """Starts a run of an applied pipeline, or of a file."""
+    StartRuns: _aio.StreamStreamMultiCallable[_run_service_pb2.StartRunsRequest, _run_service_pb2.StartRunsResponse]  # type: ignore[assignment]
+    """Does what StartRun does for many runs over one stream, at a fraction of the cost of a call for each. Results
+    come as they are ready. The stream ends when the caller has closed its side and every start is answered.
+    """
     RestartRun: _aio.UnaryUnaryMultiCallable[_run_service_pb2.RestartRunRequest, _run_service_pb2.RestartRunResponse]  # type: ignore[assignment]
     """Adds an attempt to a failed, stopped or suspended run, or to a succeeded one with `from_step`."""
     SkipSteps: _aio.UnaryUnaryMultiCallable[_run_service_pb2.SkipStepsRequest, _run_service_pb2.SkipStepsResponse]  # type: ignore[assignment]
@@ -126,6 +134,16 @@ class RunServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_service_pb2.StartRunResponse, _abc.Awaitable[_run_service_pb2.StartRunResponse]]:
         """Starts a run of an applied pipeline, or of a file."""
+
+    @_abc_1.abstractmethod
+    def StartRuns(
+        self,
+        request_iterator: _MaybeAsyncIterator[_run_service_pb2.StartRunsRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_run_service_pb2.StartRunsResponse], _abc.AsyncIterator[_run_service_pb2.StartRunsResponse]]:
+        """Does what StartRun does for many runs over one stream, at a fraction of the cost of a call for each. Results
+        come as they are ready. The stream ends when the caller has closed its side and every start is answered.
+        """
 
     @_abc_1.abstractmethod
     def RestartRun(
