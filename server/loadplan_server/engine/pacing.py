@@ -42,13 +42,13 @@ class Pacer:
             self._moved_lately.discard(number)
         self._gather_until = now + min(math.comb(len(self._moving), 2) * GATHER_S_PER_PAIR, LONGEST_GATHER_S)
 
-    def for_inputs(self, count: int, *, more_will_follow: bool = False) -> None:
+    def for_inputs(self, count: int) -> None:
         if count >= ENOUGH_INPUTS:
             self._gather_until = 0
         if self._is_due:
             return
         now = time.time()
-        wait_s = LONGEST_GATHER_S if more_will_follow else min(self._gather_until - now, LONGEST_GATHER_S)
+        wait_s = min(self._gather_until - now, LONGEST_GATHER_S)
         if wait_s > SHORTEST_SLEEP_S:
             self.by(now + wait_s - SHORTEST_SLEEP_S)
         else:

@@ -71,10 +71,6 @@ class LocalPerformer:
         self.perform_elsewhere: Callable[[Offer | Abort], None] = lambda _effect: None
         self._on_outcome = on_outcome
 
-    @property
-    def backlog(self) -> int:
-        return self.pool.backlog
-
     def perform(self, effects: list[Effect]) -> None:
         work = [
             Work(job_for(effect), effect.node.run.core.surroundings(effect.node.run).unfiltered)

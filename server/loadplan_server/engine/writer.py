@@ -48,9 +48,6 @@ class Performer(Protocol):
     def tries(self) -> Collection[str]:
         """Those that have been started or offered, and have no outcome yet."""
 
-    @property
-    def backlog(self) -> int: ...
-
     def perform(self, effects: list[Effect]) -> None: ...
 
 
@@ -124,8 +121,7 @@ class Writer:
             self._pace()
 
     def _pace(self) -> None:
-        count = len(self._commands) + len(self._outcomes)
-        self._pacer.for_inputs(count, more_will_follow=bool(self._performer.backlog))
+        self._pacer.for_inputs(len(self._commands) + len(self._outcomes))
 
     # A turn
 

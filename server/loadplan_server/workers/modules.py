@@ -49,7 +49,8 @@ class UserModules:
     def __init__(self, base_path: list[str]) -> None:
         self._base_path = base_path
         self._search_path: list[str] | None = None
-        self._generation = 0
+        self._generations: set[int] = set()
+        self._may_be_edited = False
         self._known = set(sys.modules)
         self._stamps: dict[str, tuple[str, tuple[int, ...]]] = {}
         sys.dont_write_bytecode = True
@@ -59,10 +60,15 @@ class UserModules:
         """Have them imported again: they may have read an environment, or written one, that is gone."""
         self._search_path = None
 
-    def prepare(self, search_path: list[str], generation: int) -> None:
+    def expect(self, generations: set[int]) -> None:
+        """Hear whose jobs come next. One look for edits serves them all."""
+        if not generations <= self._generations:
+            self._generations, self._may_be_edited = generations, True
+
+    def prepare(self, search_path: list[str]) -> None:
         is_stale = search_path != self._search_path
-        if generation != self._generation:
-            self._generation = generation
+        if self._may_be_edited:
+            self._may_be_edited = False
             is_stale = is_stale or any(_stamp(file) != stamp for file, stamp in self._stamps.values())
         if is_stale:
             for name in self._stamps:

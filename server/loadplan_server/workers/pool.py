@@ -86,11 +86,6 @@ class WorkerPool:
         self._retire_timer: asyncio.TimerHandle | None = None
         self._chores: set[asyncio.Task[None]] = set()
 
-    @property
-    def backlog(self) -> int:
-        """How many jobs wait for a worker, or for their turn in one."""
-        return len(self._waiting) + sum(len(worker.work) - 1 for worker in self._busy)
-
     async def open(self) -> None:
         self._pids.mkdir(parents=True, exist_ok=True)
         sessions.end_leftovers(self._pids)

@@ -97,6 +97,7 @@ class Worker:
             while isinstance(batch := wire.receive(self._jobs), wire.Batch):
                 if batch.environment is not None and batch.environment != self._adopted:
                     self._adopt(batch.environment)
+                self._modules.expect({job.generation for job in batch.jobs})
                 for job in batch.jobs:
                     ended = self._perform(job)
                     goes_on = job is not batch.jobs[-1] and not self.spent and self._take_ticket()
@@ -148,9 +149,9 @@ class Worker:
             self.shells.drop_spare()
         # Only a Python task finds modules in the workdir, where a user's csv.py would break our own kinds.
         if job.kind == "python":
-            self._modules.prepare([job.workdir, *self._python_path], job.generation)
+            self._modules.prepare([job.workdir, *self._python_path])
         elif job.kind != "shell":
-            self._modules.prepare(self._python_path, job.generation)
+            self._modules.prepare(self._python_path)
 
     def _perform(self, job: Job) -> wire.Ended:
         if self._lease and self._lease.left_s() <= 0:
