@@ -5,9 +5,9 @@ each step as a model would cost more than the step itself. A subject is any obje
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from transitions import EventData, Machine, Transition
+from transitions import Event, EventData, Machine
 
 
 class Subject(Protocol):
@@ -25,19 +25,21 @@ def rows(trigger: str, sources: str, dests: str = "") -> list[Row]:
     return [Row(trigger, source, dest) for source in sources.split() for dest in dests.split() or [source]]
 
 
-class _Transition(Transition):
-    """No row or state has a callback, and looking for them would be half of a transition's time."""
+class _Event(Event):
+    """No row or state has a callback, and looking for them would take a tenth of the engine's time."""
 
-    def execute(self, event_data: EventData) -> bool:
-        assert self.dest
-        if event_data.args not in (("",), (self.dest,)):
-            return False
-        event_data.machine.set_state(self.dest, event_data.model)
-        return True
+    def _trigger(self, event_data: EventData) -> bool:
+        subject: Any = event_data.model
+        [to] = event_data.args
+        for transition in self.transitions.get(subject.state, ()):
+            if transition.dest and to in ("", transition.dest):
+                self.machine.set_state(transition.dest, subject)
+                return True
+        return False
 
 
 class _Machine(Machine):
-    transition_cls = _Transition
+    event_cls = _Event
 
 
 class Lifecycle:
@@ -60,4 +62,4 @@ class Lifecycle:
     def fire(self, subject: Subject, trigger: str, to: str = "") -> None:
         """Take a row, or raise. Where a trigger has several rows from one state, `to` picks among them."""
         if not self._events[trigger].trigger(subject, to):
-            raise ValueError(f"no {self.name} row '{trigger}' from {subject.state} to {to}")
+            raise ValueError(f"no {self.name} row '{trigger}' from {subject.state} to {to or 'any state'}")
