@@ -1,11 +1,13 @@
 """Jobs that a worker gets together fare as if each had come alone."""
 
 import os
+import random
 import signal
+from collections import Counter
 
 import pytest
 
-from loadplan_server.workers import pool
+from loadplan_server.workers import pool, sizing
 from tests.support.project import is_alive, until
 
 JOBS = """
@@ -22,6 +24,7 @@ JOBS = """
     def hold_the_interpreter():
         pathlib.Path("pid").write_text(str(os.getpid()))
         ctypes.PyDLL(None).sleep(600)
+    def nap(): time.sleep(0.01)
     def die(): os._exit(9)
     def leave_a_thread(): threading.Thread(target=time.sleep, args=[600]).start()
     def read(): return os.environ.get("WHOSE")
@@ -32,7 +35,7 @@ NOTE = {"python": "jobs:note"}
 @pytest.fixture(autouse=True)
 def in_batches(rig, monkeypatch):
     """However slow this machine is, its tasks count as quick."""
-    monkeypatch.setattr(pool.WorkerPool, "_batch_size", pool.MAX_BATCH_JOBS)
+    monkeypatch.setattr(sizing.Sizing, "batch_size", sizing.MAX_BATCH_JOBS)
     rig.write("jobs.py", JOBS)
 
 
@@ -111,3 +114,24 @@ def test_each_job_gets_its_own_environment(rig):
     first, second = rig.env | {"WHOSE": "first"}, rig.env | {"WHOSE": "second"}
     tries = rig.start_together([{"python": "jobs:read"}] * 4, [first, first, second, first])
     assert [rig.outcome(try_id).output for try_id in tries] == ["first", "first", "second", "first"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_under_random_deaths_and_aborts_each_job_runs_at_most_once_and_says_so(rig, seed):
+    chance = random.Random(seed)
+    kinds = chance.choices(["note", "nap", "die", "leave_a_thread"], [100, 6, 1, 1], k=400)
+    tries, aborted = [], set()
+    while len(tries) < len(kinds):
+        tasks = [{"python": f"jobs:{kind}"} for kind in kinds[len(tries) :][: chance.randint(1, 40)]]
+        tries += rig.start_together(tasks)
+        for try_id in chance.choices(tries[-40:], k=3):
+            aborted.add(try_id)
+            rig.abort(try_id)
+        rig.outcome(chance.choice(tries))
+    outcomes = list(map(rig.outcome, tries))
+    counts = Counter(ran(rig))
+    for kind, try_id, outcome in zip(kinds, tries, outcomes, strict=True):
+        expected = "interrupted" if kind == "die" else "succeeded"
+        assert outcome.status == expected or (outcome.status == "aborted" and try_id in aborted)
+        assert counts[try_id] <= outcome.launched
+        assert counts[try_id] == 1 or (kind, outcome.status) != ("note", "succeeded")

@@ -7,7 +7,9 @@ the engine's time, so inputs wait a moment for others to share it: the more runs
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+
+from loadplan_machines.core.journal import Batch
 
 GATHER_S_PER_PAIR = 0.0003
 LONGEST_GATHER_S = 0.002
@@ -30,16 +32,16 @@ class Pacer:
         self._moving: set[int] = set()
         self._moved_lately: set[int] = set()
 
-    def note_commit(self, runs: Iterable[int], ended: Iterable[int]) -> None:
-        """Take the numbers of the runs that a commit moved, and of those among them that ended."""
+    def note_commit(self, batch: Batch) -> None:
         now = time.time()
         if not 0 <= now - self._counted_since < MOVING_S:
             self._counted_since, self._moving, self._moved_lately = now, self._moved_lately, set()
-        self._moved_lately.update(runs)
+        self._moved_lately.update([entry.run_number for entry in batch.entries])
         self._moving |= self._moved_lately
-        for number in ended:
-            self._moving.discard(number)
-            self._moved_lately.discard(number)
+        for run in batch.runs:
+            if run.ended_at:
+                self._moving.discard(run.number)
+                self._moved_lately.discard(run.number)
         self._gather_until = now + min(math.comb(len(self._moving), 2) * GATHER_S_PER_PAIR, LONGEST_GATHER_S)
 
     def for_inputs(self, count: int) -> None:

@@ -40,7 +40,10 @@ class Commit(NamedTuple):
     batch: Batch
     duration_s: float
     follows_trouble: bool
-    events: list[Event]
+
+    @property
+    def events(self) -> list[Event]:
+        return [event for entry in self.batch.entries for event in entry.events]
 
 
 class Performer(Protocol):
@@ -210,11 +213,7 @@ class Writer:
         batch, began = core.journal.take(), time.perf_counter()
         self._unsure = core.effects
         self.store.commit(batch)
-        self._pacer.note_commit(
-            (entry.run_number for entry in batch.entries), (run.number for run in batch.runs if run.ended_at)
-        )
-        duration_s, events = time.perf_counter() - began, [e for entry in batch.entries for e in entry.events]
-        return Commit(batch, duration_s, bool(self.trouble), events)
+        return Commit(batch, time.perf_counter() - began, bool(self.trouble))
 
     def _act(self, core: Core, commit: Commit | None, results: list[tuple[Command, str]]) -> None:
         effects, core.effects, self._unsure = core.effects, [], []
@@ -228,9 +227,10 @@ class Writer:
                 command.done.set_result(result)
         while core.bugs:
             log.error("a run hit a bug", exc_info=core.bugs.pop())
-        for listener in self.listeners if commit else ():
-            assert commit
-            listener(commit)
+        if commit:
+            self._pacer.note_commit(commit.batch)
+            for listener in self.listeners:
+                listener(commit)
 
     def _start_over(self, error: Exception, commands: list[Command]) -> None:
         """The outcomes are held, to be given to the next core."""

@@ -24,19 +24,12 @@ from loadplan_machines.language.values import unpack
 from loadplan_machines.outcome import Outcome
 from loadplan_server.workers import sessions, wire
 from loadplan_server.workers.nursery_link import NurseryLink
+from loadplan_server.workers.sizing import FEW_WORKERS, Sizing
 from loadplan_server.workers.worker_link import Work, WorkerLink
 
-# The pool's width is how many workers it keeps busy: these few, plus twice the workers that were kept busy
-# when it last measured. So it doubles that often while slow jobs wait.
-FEW_WORKERS = 6
 MEASURE_S = 0.015
 # For so long, a worker that imports its task's module does not count as kept busy.
 IMPORT_S = 0.5
-# A few workers do as many tasks of this length as the engine can order. A batch is meant to take as long.
-QUICK_S = 0.0005
-# How much the latest task counts in the usual length of one.
-LATEST_SHARE = 1 / 8
-MAX_BATCH_JOBS = 64
 MAX_BATCH_CONTEXT_BYTES = 2**16
 # A job waits behind a slow one for once or twice this long.
 TAKE_BACK_S = 0.002
@@ -78,10 +71,8 @@ class WorkerPool:
         self._idle: list[_Worker] = []
         self._busy: set[_Worker] = set()
         self._waiting: deque[Work] = deque()
-        self._usual_s = QUICK_S
+        self._sizing = Sizing()
         self._take_back_timer: asyncio.TimerHandle | None = None
-        self._width = FEW_WORKERS
-        self._measured_since = self._worked_s = 0.0
         self._width_timer: asyncio.TimerHandle | None = None
         self._retire_timer: asyncio.TimerHandle | None = None
         self._chores: set[asyncio.Task[None]] = set()
@@ -119,7 +110,7 @@ class WorkerPool:
     def abort(self, try_id: str) -> None:
         for worker in self._busy:
             if any(work.job.try_id == try_id for work in worker.work):
-                self._waiting.extendleft(worker.take_back())
+                self._take_back(worker)
                 # Only its last job can still be running. The outcomes of the others are on their way.
                 if worker.work[-1].job.try_id == try_id and not worker.kill_timer:
                     worker.kill_timer = self._loop.call_later(KILL_AFTER_S, self._kill, worker)
@@ -127,32 +118,23 @@ class WorkerPool:
         if work := next((work for work in self._waiting if work.job.try_id == try_id), None):
             self._waiting.remove(work)
             self._loop.call_soon(self._on_outcome, try_id, Outcome("aborted", launched=False))
-        if self._waiting and not self._width_timer:
-            self._measure_later()  # Not at once, as those that were taken back may be aborted next.
 
     # Handing out jobs
 
-    @property
-    def _batch_size(self) -> int:
-        return int(QUICK_S / max(self._usual_s, QUICK_S / MAX_BATCH_JOBS))
-
-    def _note_length(self, took_s: float) -> None:
-        self._usual_s += (min(took_s, QUICK_S) - self._usual_s) * LATEST_SHARE
-
     def _fill(self) -> None:
         """Give waiting jobs to idle workers, and fork more, as far as the width allows."""
-        while self._waiting and self._idle and len(self._busy) < self._width:
+        while self._waiting and self._idle and len(self._busy) < self._sizing.width:
             self._assign(self._idle.pop())
         if self._waiting:
-            batches = math.ceil(len(self._waiting) / self._batch_size)
-            for _ in range(min(batches, self._width - len(self._busy)) - len(self._unborn)):
+            batches = math.ceil(len(self._waiting) / self._sizing.batch_size)
+            for _ in range(min(batches, self._sizing.width - len(self._busy)) - len(self._unborn)):
                 self._fork()
         if not self._width_timer and (self._waiting or len(self._busy) > FEW_WORKERS):
             self._measure_later()
 
     def _assign(self, worker: _Worker) -> None:
         waiting = self._waiting
-        batch, size, room = [waiting.popleft()], self._batch_size, MAX_BATCH_CONTEXT_BYTES
+        batch, size, room = [waiting.popleft()], self._sizing.batch_size, MAX_BATCH_CONTEXT_BYTES
         while waiting and len(batch) < size and waiting[0].environment is batch[0].environment:
             if (room := room - len(waiting[0].job.context)) < 0:
                 break
@@ -163,12 +145,18 @@ class WorkerPool:
         if len(batch) > 1 and not self._take_back_timer:
             self._take_back_timer = self._loop.call_later(TAKE_BACK_S, self._take_back_overdue)
 
+    def _take_back(self, worker: _Worker) -> bool:
+        """They are handed out again later, as the caller may be about to abort them."""
+        self._waiting.extendleft(taken := worker.take_back())
+        if taken and not self._width_timer:
+            self._measure_later()
+        return bool(taken)
+
     def _take_back_overdue(self) -> None:
         overdue = self._loop.time() - TAKE_BACK_S
         for worker in self._busy:
-            if worker.job_since <= overdue and (taken := worker.take_back()):
-                self._waiting.extendleft(taken)
-                self._note_length(TAKE_BACK_S)
+            if worker.job_since <= overdue and self._take_back(worker):
+                self._sizing.note_task(TAKE_BACK_S)
         self._fill()
         has_batches = any(len(worker.work) > 1 and worker.is_open for worker in self._busy)
         self._take_back_timer = (
@@ -176,7 +164,7 @@ class WorkerPool:
         )
 
     def _put_to_use(self, worker: _Worker) -> None:
-        if self._waiting and len(self._busy) < self._width:
+        if self._waiting and len(self._busy) < self._sizing.width:
             self._assign(worker)
         else:
             self._idle.append(worker)
@@ -203,9 +191,7 @@ class WorkerPool:
         for message in news:
             if isinstance(message, wire.Ended):
                 worker.job_since = now
-                self._note_length(message.took_s)
-                if message.took_s > QUICK_S:
-                    self._worked_s += message.took_s
+                self._sizing.note_task(message.took_s)
                 output = unpack(message.output) if message.output else None
                 outcome = Outcome(message.status, output, message.error, message.command, message.launched)
                 if message.spent:
@@ -242,17 +228,16 @@ class WorkerPool:
     # Growing and shrinking
 
     def _set_width(self) -> None:
-        """Jobs also wait while the engine is the bottleneck, and then more workers would only slow it."""
         self._width_timer = None
-        now, since = self._loop.time(), self._measured_since
+        now, since = self._loop.time(), self._sizing.measured_since
         held = sum(each.job_since <= since and each.importing_since < now - IMPORT_S for each in self._busy)
-        self._width = FEW_WORKERS + round(2 * (held + self._worked_s / (now - since)))
+        self._sizing.end_measuring(now, held)
         if self._waiting:
             self._measure_later()
             self._fill()
 
     def _measure_later(self) -> None:
-        self._measured_since, self._worked_s = self._loop.time(), 0.0
+        self._sizing.begin_measuring(self._loop.time())
         self._width_timer = self._loop.call_later(MEASURE_S, self._set_width)
 
     def _retire(self) -> None:
@@ -315,15 +300,13 @@ class WorkerPool:
         """Afterwards its `work` is only what it may have begun and not finished."""
         if not worker.is_open:
             return
-        self._waiting.extendleft(worker.take_back())
+        self._take_back(worker)
         outcomes = self._take_in(worker, worker.read() or [])  # Its last words may not have been read yet.
         worker.close()
         with suppress(ValueError):
             self._idle.remove(worker)
         if not worker.work:
             self._release(worker)
-        if self._waiting and not self._width_timer:
-            self._measure_later()
         for try_id, outcome in outcomes:
             self._on_outcome(try_id, outcome)
 
