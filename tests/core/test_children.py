@@ -22,6 +22,13 @@ def test_a_call_gives_its_childs_variables_and_its_childs_error(sim):
     assert sim.run().root.written == {"got": {"day": 2, "rows": "a"}}
 
 
+def test_a_computed_name_that_finds_nothing_says_that_it_must_be_applied(sim):
+    sim.start(pipeline({"call": "{{ 'k' ~ 'id' }}"}))
+    assert (
+        sim.run().failure.message == "a computed name finds no file, and no pipeline 'kid' has been applied"
+    )
+
+
 def test_calls_nest_only_so_deep(sim):
     sim.start(pipeline({"call": "p"}))
     assert sim.run().state == "failed"

@@ -7,7 +7,7 @@ from loadplan_machines.core import marks, restart, runs, scopes, steering, steps
 from loadplan_machines.core.journal import move_run, save
 from loadplan_machines.core.records import Failure
 from loadplan_machines.core.tree import Node, Run
-from loadplan_machines.errors import Invalid, Refusal
+from loadplan_machines.errors import Invalid, NotFound, Refusal
 from loadplan_machines.language.templates import render, render_text
 from loadplan_machines.language.values import to_text
 from loadplan_machines.tables.run import LIVE
@@ -52,10 +52,16 @@ def _start_child(call: Node, as_of_seq: int = 0) -> None:
         raise Invalid(f"calls nest more than {MAX_CALL_DEPTH} deep")
     context = scopes.context(call, as_of_seq)
     name, keywords = render_text(args["call"], context), _keywords(call, context)
+    try:
+        version = core.catalog.number_for(name, render(args.get("version"), context), run.bundle)
+    except NotFound as error:
+        if name == args["call"] or name in core.catalog.applied or name in run.bundle:
+            raise
+        raise NotFound(f"a computed name finds no file, and {error}") from None
     child = Run(
         core.new_id(),
         name,
-        core.catalog.number_for(name, render(args.get("version"), context), run.bundle),
+        version,
         actor=run.actor,
         scheduled_at=run.scheduled_at,
         file=run.file if name in run.bundle else "",
