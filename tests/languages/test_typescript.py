@@ -13,7 +13,7 @@ def evaluate(project, node):
 
     def run(body):
         script = f"""
-            import {{ AdminService, Client, RunService }} from "loadplan";
+            import {{ AdminService, Client, LoadplanError, RunService, withSource }} from "loadplan";
             const client = new Client("{address}", {{ token: "{project.token}" }});
             console.log(JSON.stringify(await (async () => {{ {body} }})().catch((error) => error)));
             client.close();
@@ -37,6 +37,40 @@ def test_apply_sends_the_files_that_the_engine_asks_for_and_reports_absent_ones(
 
     project.write(f"etl/{names[0]}", "select 1")
     assert evaluate('return (await client.apply("etl/p.yaml"))[0].name') == "p"
+
+
+def sent_when_asked_for(evaluate, name):
+    """The files that go to a server which wants this one, or the client's refusal."""
+    body = f"""
+        const needed = Object.create(LoadplanError.prototype);
+        needed.neededFiles = [{json.dumps(name)}];
+        const send = async ({{ files }}) => Object.keys(files)[1] ?? Promise.reject(needed);
+        return withSource("p.yaml", send).catch((error) => error.message);
+    """
+    return evaluate(body)
+
+
+def test_a_server_gets_only_the_files_that_the_pipeline_names(project, evaluate):
+    text = """
+        workdir: sql # there
+        steps:
+          - {sql_file: ./my café (1).sql}
+          - sql_file: "deep\\/caf\\u00e9.sql"
+          - call: refresh-cubes
+    """
+    named = ["sql/my café (1).sql", "sql/deep/café.sql", "refresh-cubes.yaml"]
+    others = ["notes.txt", "café.sql", "cubes.yaml", "sql/refresh-cubes.yaml", str(project.home / "token")]
+    for name in *named, *others[:-1]:
+        project.write(name, "content")
+    (project.folder / "p.yaml").write_text(text, "utf-16", newline="\r\n")
+    assert [sent_when_asked_for(evaluate, name) for name in named] == named
+    for name in others:
+        assert sent_when_asked_for(evaluate, name).endswith("which p.yaml does not name")
+
+
+def test_a_number_that_json_lacks_is_refused_and_not_sent_as_null(evaluate):
+    body = 'return client.start("p", { vars: { rates: [NaN] } }).catch((error) => error.message)'
+    assert evaluate(body) == "a variable cannot hold NaN"
 
 
 def test_values_keep_their_digits_and_steps_come_through_all_pages(project, evaluate):

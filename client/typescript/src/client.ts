@@ -95,8 +95,17 @@ async function runOf(reply: Promise<{ run: Run | undefined }>): Promise<Run> {
   return (await reply).run as Run;
 }
 
+/** Left to itself, JSON.stringify would send NaN and Infinity as null. */
+function finite(_key: string, value: unknown): unknown {
+  if (typeof value === "number" && !Number.isFinite(value)) {
+    throw new TypeError(`a variable cannot hold ${value}`);
+  }
+  return value;
+}
+
 function asJson(vars: Record<string, unknown> = {}): Record<string, string> {
-  const text = (value: unknown) => (typeof value === "bigint" ? String(value) : JSON.stringify(value));
+  const text = (value: unknown) =>
+    typeof value === "bigint" ? String(value) : JSON.stringify(value, finite);
   const given = Object.entries(vars).filter(([, value]) => value !== undefined);
   return Object.fromEntries(given.map(([name, value]) => [name, text(value)]));
 }

@@ -58,7 +58,8 @@ export class Connection {
     method: Method<Request, Response> & { responseStream: false },
     fields: Partial<NoInfer<Request>> = {},
   ): Promise<Response> {
-    const request = complete(method, { requestId: randomUUID(), ...fields });
+    const { requestId } = fields as { requestId?: string };
+    const request = complete(method, { ...fields, requestId: requestId || randomUUID() });
     for (const outage = this.outage(); ;) {
       try {
         return await new Promise<Response>((resolve, reject) =>

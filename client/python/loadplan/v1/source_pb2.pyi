@@ -24,7 +24,8 @@ class Source(_message.Message):
 
     A client need not parse YAML. It sends the file alone; if the engine needs others, it answers
     FAILED_PRECONDITION with a google.rpc.PreconditionFailure that has one violation of type "FILE" for each.
-    The client adds each subject to `files` or to `absent`, and calls again.
+    The client adds each subject to `files` or to `absent`, and calls again. It should send only files that those
+    already sent name, or a server could read any of its files by asking.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
