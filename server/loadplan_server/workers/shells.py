@@ -50,14 +50,16 @@ class Shells:
         self._spare: Bash | None = None
         self._last: tuple[dict[bytes, bytes], int, int] | None = None
         self._is_repeat = False
+        self._own: dict[bytes, bytes] = {}  # the last try's variables, which the spare has inherited
+        self._children = None
         # Without this file, which is Linux's, a spare could not be told from what a task left running.
-        self._children = f"/proc/self/task/{os.getpid()}/children"
-        self._may_have_spare = os.path.exists(self._children)
+        with suppress(OSError):
+            self._children = os.open(f"/proc/self/task/{os.getpid()}/children", os.O_RDONLY)
 
     def take(self, environment: dict[bytes, bytes]) -> tuple[Bash, bytes]:
         """A bash for this environment and the current folder, and what its script must begin with."""
         lasting, folder = dict(environment), os.stat(".")
-        own = {name: lasting.pop(name).decode() for name in TRY_VARIABLES}
+        inherited, self._own = self._own, {name: lasting.pop(name) for name in TRY_VARIABLES}
         wanted = lasting, folder.st_dev, folder.st_ino
         self._is_repeat, self._last = wanted == self._last, wanted
         if not self._is_repeat or (self._spare and self._spare.pid not in self._living_children()):
@@ -65,14 +67,19 @@ class Shells:
         bash, self._spare = self._spare, None
         if bash is None:
             return _spawn(environment), b""
-        exports = " ".join(f"{name.decode()}='{shell_spelling(value)}'" for name, value in own.items())
-        return bash, f"export {exports}; SECONDS=0; ".encode()
+        # It is kept short, as bash reads a pipe a byte at a time.
+        changes = [
+            f"{name.decode()}='{shell_spelling(value.decode())}' "
+            for name, value in self._own.items()
+            if value != inherited[name]
+        ]
+        return bash, f"{''.join(changes)}SECONDS=0; ".encode()
 
     def prepare_next(self) -> None:
         # bash runs $BASH_ENV as it starts, which would be before the step has.
-        if self._is_repeat and self._may_have_spare and self._last and b"BASH_ENV" not in self._last[0]:
+        if self._is_repeat and self._children and self._last and b"BASH_ENV" not in self._last[0]:
             with suppress(OSError):
-                self._spare = _spawn(self._last[0])
+                self._spare = _spawn(self._last[0] | self._own)
 
     def drop_spare(self) -> None:
         if spare := self._spare:
@@ -88,10 +95,9 @@ class Shells:
                 pass
         except ChildProcessError:
             return []
-        if not self._spare:
+        if not (self._spare and self._children):
             return [0]  # There are some, and which does not matter.
-        with open(self._children, "rb", buffering=0) as children:
-            return [int(pid) for pid in children.read().split()]
+        return [int(pid) for pid in os.pread(self._children, 4096, 0).split()]
 
     def has_other_children(self) -> bool:
         """Whether the worker has a child process besides the spare."""
