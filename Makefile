@@ -27,9 +27,9 @@ generate: $(VENV)/.tools
 
 # Needs uv.
 pins:
-	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
+	uv pip compile -q --upgrade --universal --python-version 3.15 --no-header --no-annotate pyproject.toml \
 		--all-extras --group dev -o requirements/development.txt
-	uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate pyproject.toml \
+	uv pip compile -q --upgrade --universal --python-version 3.15 --no-header --no-annotate pyproject.toml \
 		-c requirements/development.txt -o requirements/product.txt
 
 $(VENV)/.product: pyproject.toml requirements/product.txt
