@@ -17,7 +17,7 @@ LOADPLAN = Path(sys.executable).with_name("loadplan")
 
 
 class Server(NamedTuple):
-    process: "subprocess.Popen[bytes]"
+    process: subprocess.Popen[bytes]
     home: Path
 
 
@@ -32,7 +32,7 @@ def write_pipeline(name: str, steps: Sequence[object], **keys: object) -> Path:
 
 
 @contextmanager
-def background(command: Sequence[str | Path], **options: Any) -> "Iterator[subprocess.Popen[bytes]]":
+def background(command: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     options = {"stdin": subprocess.DEVNULL, "stdout": sys.stderr, "start_new_session": True, **options}
     with subprocess.Popen(command, **options) as process:
         try:

@@ -23,7 +23,7 @@ PREFIX = ".loadplan.v1."
 FIRST_SERVICES = ("RunService", "PipelineService", "SchemaService")
 
 # A file's name, then the field numbers and indexes that lead to something in its descriptor.
-Place = tuple[str | int, ...]
+type Place = tuple[str | int, ...]
 
 INTRODUCTION = """\
 <!-- Written by scripts/generate_api_reference.py from protos/. Edit those, and run it again. -->

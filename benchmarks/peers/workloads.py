@@ -33,7 +33,7 @@ class Workload(NamedTuple):
     in_flight: int
     unit: str
 
-    def scaled(self, scale: float) -> "Workload":
+    def scaled(self, scale: float) -> Workload:
         field = "steps" if self.runs == 1 else "runs"
         return self._replace(**{field: max(round(getattr(self, field) * scale), 2)})
 

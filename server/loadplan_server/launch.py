@@ -9,12 +9,19 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from loadplan.home import make_home
 from loadplan_machines.errors import ArchiveError, Invalid, Refusal, WrongState
 from loadplan_server.lock import ENGINE_LOCK, SERVER_LOCK, Lock
 from loadplan_server.options import SHORTEST_LEASE_S, ServeOptions
+lazy from loadplan_server.network import Network
+lazy from loadplan_server.on_demand import run_until_idle
+lazy from loadplan_server.process import run_process
+lazy from loadplan_server.server import run_server
+lazy from loadplan_server.service_urls import check_broker_url, check_store_url
+lazy from loadplan_server.store import backup, require_own_store
 
 __all__ = ["ServeOptions", "restore", "run_on_demand", "serve"]
 
@@ -35,8 +42,6 @@ def run_on_demand(home: Path) -> int:
 
 
 def restore(home: Path, file: Path) -> None:
-    from loadplan_server.store import backup, require_own_store
-
     make_home(home)
     require_own_store(home)
     with Lock(home / ENGINE_LOCK) as lock:
@@ -49,8 +54,6 @@ def restore(home: Path, file: Path) -> None:
 
 
 def _serve(options: ServeOptions) -> None:
-    from loadplan_server.network import Network
-
     network = Network.of(options)
     _check_scale_out(options)
     home = options.home
@@ -65,18 +68,13 @@ def _serve(options: ServeOptions) -> None:
                 flush=True,
             )
             lock.take(wait=True)
-        from loadplan_server.process import run_process
-        from loadplan_server.server import run_server
-
-        run_process(lambda stop: run_server(options, network, stop))
+        run_process(partial(run_server, options, network))
 
 
 def _check_scale_out(options: ServeOptions) -> None:
     if options.lease_s < SHORTEST_LEASE_S:
         raise Invalid(f"--lease must be at least {SHORTEST_LEASE_S:g}s")
     if options.store or options.broker:
-        from loadplan_server.service_urls import check_broker_url, check_store_url
-
         for url, check in (options.store, check_store_url), (options.broker, check_broker_url):
             if url:
                 check(url)
@@ -93,10 +91,7 @@ def _run_on_demand(home: Path) -> None:
         if lock.take():
             # It may outlive the folder of the command that started it.
             os.chdir(home)
-            from loadplan_server.on_demand import run_until_idle
-            from loadplan_server.process import run_process
-
-            run_process(lambda stop: run_until_idle(home, stop))
+            run_process(partial(run_until_idle, home))
 
 
 def _exit_status(work: Callable[[], None]) -> int:

@@ -9,16 +9,19 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import prometheus_client as prometheus
+lazy from prometheus_client import Metric
+lazy from prometheus_client.core import CounterMetricFamily as Total
+lazy from prometheus_client.core import GaugeMetricFamily as Gauge
+lazy from prometheus_client.core import HistogramMetricFamily, InfoMetricFamily
 
 from loadplan_machines.errors import Unavailable
 from loadplan_server import __version__
 from loadplan_server.api.routes import Routes
 from loadplan_server.engine.engine import Commit, Engine
 from loadplan_server.server_log import JsonLog
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 COMMIT_BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 5.0)
 LOGGED_FIELDS = ("pipeline", "run", "attempt", "step", "reason", "error", "actor")
@@ -47,18 +50,12 @@ class Metrics:
 
     def render(self) -> tuple[bytes, str]:
         """The page to scrape, and its content type."""
-        import prometheus_client as prometheus
-
         registry = prometheus.CollectorRegistry()
         registry.register(self)
         prometheus.ProcessCollector(registry=registry)
         return prometheus.generate_latest(registry), prometheus.CONTENT_TYPE_PLAIN_0_0_4
 
-    def collect(self) -> Iterator["Metric"]:
-        from prometheus_client.core import CounterMetricFamily as Total
-        from prometheus_client.core import GaugeMetricFamily as Gauge
-        from prometheus_client.core import HistogramMetricFamily, InfoMetricFamily
-
+    def collect(self) -> Iterator[Metric]:
         def labelled(kind: Any, name: str, meaning: str, labels: str, values: Mapping[Any, float]) -> Any:
             family = kind(name, meaning, labels=labels.split())
             for key, value in values.items():

@@ -6,6 +6,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
+lazy import ssl
 
 from loadplan_machines.errors import Invalid
 from loadplan_server.options import ServeOptions
@@ -18,7 +19,7 @@ class Endpoint(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, flag: str, text: str) -> "Endpoint":
+    def parse(cls, flag: str, text: str) -> Endpoint:
         host, _, port = text.rpartition(":")
         if not host or not port.isdecimal() or int(port) > 65_535:
             raise Invalid(f"{flag} takes HOST:PORT, such as 127.0.0.1:7420 or [::1]:7420, not '{text}'")
@@ -55,9 +56,7 @@ class Tls(NamedTuple):
     key: bytes
 
     @classmethod
-    def read(cls, certificates: Path, key: Path) -> "Tls":
-        import ssl
-
+    def read(cls, certificates: Path, key: Path) -> Tls:
         def refuse_passphrase() -> str:
             raise Invalid(f"--tls-key {key} is encrypted; give a key with no passphrase")
 
@@ -82,7 +81,7 @@ class Network(NamedTuple):
     public_url: str
 
     @classmethod
-    def of(cls, options: ServeOptions) -> "Network":
+    def of(cls, options: ServeOptions) -> Network:
         endpoints = Endpoint.parse("--listen", options.listen), Endpoint.parse("--http", options.http)
         if bool(options.tls_cert) != bool(options.tls_key):
             raise Invalid("--tls-cert and --tls-key go together")

@@ -22,6 +22,9 @@ from loadplan_server.network import Network
 from loadplan_server.options import ServeOptions
 from loadplan_server.server_log import JsonLog, json_log
 from loadplan_server.store import Store, open_store
+lazy from loadplan_server.dashboard import serve_http
+lazy from loadplan_server.engine.maintenance import retain
+lazy from loadplan_server.standby import lead_in_turn
 
 if TYPE_CHECKING:
     from loadplan_server.workers.lease import Fence
@@ -48,8 +51,6 @@ async def run_server(options: ServeOptions, network: Network, stop: asyncio.Even
         listen_at_home = await stack.enter_async_context(home_socket(options.home, local))
         server = Server(options, network, routes, health, listener, outcomes, listen_at_home)
         if options.store:
-            from loadplan_server.standby import lead_in_turn
-
             await lead_in_turn(server, stop)
         else:
             with closing(open_store(options.home)) as store:
@@ -78,7 +79,7 @@ class Server:
             log.info("server started", extra={"pid": os.getpid(), "home": self.options.home})
 
     @asynccontextmanager
-    async def lead(self, store: Store, fence: "Fence | None" = None) -> AsyncIterator[Engine]:
+    async def lead(self, store: Store, fence: Fence | None = None) -> AsyncIterator[Engine]:
         options, network, routes = self.options, self.network, self.routes
         engine = Engine(
             store,
@@ -102,8 +103,6 @@ class Server:
             listener = until_drained.enter_context(self.listener.dup())
             _start(until_drained, _serve_dashboard(routes, engine, metrics, listener, options, network))
             if options.retain_s is not None:
-                from loadplan_server.engine.maintenance import retain
-
                 _start(stack, retain(engine, options.retain_s))
 
             await self.health.report(is_serving=True)
@@ -150,8 +149,6 @@ async def _serve_dashboard(
     finally:
         loop.remove_reader(listener)
     await asyncio.to_thread(import_module, "loadplan_server.dashboard")
-    from loadplan_server.dashboard import serve_http
-
     async with serve_http(
         routes,
         engine,

@@ -6,7 +6,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from loadplan_machines.errors import ArchiveError, Unavailable
 from loadplan_server.engine.engine import Engine
@@ -27,10 +27,8 @@ _NOT_HERE = (
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
-
-async def lead_in_turn(server: "Server", stop: asyncio.Event) -> None:
+async def lead_in_turn(server: Server, stop: asyncio.Event) -> None:
     options = server.options
     leadership = Leadership(options.store, options.lease_s)
     note_store_elsewhere(options.home, leadership.name)
@@ -46,14 +44,14 @@ async def lead_in_turn(server: "Server", stop: asyncio.Event) -> None:
                 await asyncio.sleep(BEAT_S)
 
 
-async def _unless_stopped(work: Coroutine[Any, Any, Result], stop: asyncio.Event) -> Result | None:
+async def _unless_stopped[Result](work: Coroutine[Any, Any, Result], stop: asyncio.Event) -> Result | None:
     working, stopping = asyncio.create_task(work), asyncio.create_task(stop.wait())
     await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
     stopping.cancel()
     return None if working.cancel() else working.result()
 
 
-async def _stand_by(server: "Server", leadership: Leadership) -> PostgresStore:
+async def _stand_by(server: Server, leadership: Leadership) -> PostgresStore:
     known = ""
     server.routes.why_closed = "this server is standing by"
 
@@ -72,7 +70,7 @@ async def _stand_by(server: "Server", leadership: Leadership) -> PostgresStore:
 
 
 async def _lead(
-    server: "Server", leadership: Leadership, store: PostgresStore, fence: Fence, stop: asyncio.Event
+    server: Server, leadership: Leadership, store: PostgresStore, fence: Fence, stop: asyncio.Event
 ) -> None:
     engine: Engine | None = None
 
@@ -104,7 +102,7 @@ async def _lead(
 
 
 @asynccontextmanager
-async def _turning_browsers_away(server: "Server") -> AsyncIterator[None]:
+async def _turning_browsers_away(server: Server) -> AsyncIterator[None]:
     """A load balancer that checks the HTTP port then passes the standby over."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

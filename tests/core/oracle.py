@@ -34,8 +34,8 @@ class Try(NamedTuple):
 
 
 class Record(NamedTuple):
-    step: "Step"
-    undo: "Step"
+    step: Step
+    undo: Step
 
 
 class World:

@@ -72,7 +72,7 @@ class Rig:
 
     def start_together(self, tasks, environments=None, **options):
         jobs = [self._job(args, **options) for args in tasks]
-        work = list(map(Work, jobs, environments or itertools.repeat(self.env)))
+        work = list(map(Work, jobs, environments or [self.env] * len(jobs), strict=True))
         self._loop.call_soon_threadsafe(self.pool.start, work)
         return [job.try_id for job in jobs]
 

@@ -16,6 +16,7 @@ from loadplan_cli.output import Line, Span, is_terminal, render, tell, tell_line
 from loadplan_cli.screens.advice import Advice
 from loadplan_cli.screens.progress import progress_lines
 from loadplan_cli.screens.tree import Tree, headline
+lazy from loadplan_cli.screens.live import follow_live
 
 
 class Stopper:
@@ -73,8 +74,6 @@ def follow(client: Client, run: Run, *, after: int | None, as_json: bool) -> Run
             for lines in progress_lines(client, run, after):
                 show(lines)
         elif not at_rest(run):
-            from loadplan_cli.screens.live import follow_live
-
             follow_live(client, run)
         run = client.get(run.id)
         if at_rest(run):

@@ -3,16 +3,14 @@
 import signal
 import sys
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 import click
+lazy from click.shell_completion import CompletionItem
 
 from loadplan import errors
 from loadplan_cli import exits
 from loadplan_cli.output import Span, prepare_streams, tell
-
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
+lazy from loadplan_machines import errors as refusals
 
 # Each command's module and summary. They are here so that help and completion import none of the modules.
 SECTIONS = {
@@ -77,9 +75,7 @@ class LazyGroup(click.Group):
             raise click.NoSuchCommand(args[0], possibilities=COMMANDS, ctx=ctx)
         return super().resolve_command(ctx, args)
 
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
-        from click.shell_completion import CompletionItem
-
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         names = (name for name in COMMANDS if name.startswith(incomplete))
         options = click.Command.shell_complete(self, ctx, incomplete)
         return [*(CompletionItem(name, help=COMMANDS[name][1]) for name in names), *options]
@@ -120,8 +116,6 @@ def main() -> int:
 
 
 def _report(error: Exception) -> int:
-    from loadplan_machines import errors as refusals
-
     message = str(error)
     match error:
         case errors.InvalidInput(mistakes=[_, *_]) | refusals.InvalidFile():

@@ -6,6 +6,10 @@ from typing import Any
 
 import click
 
+lazy from loadplan import Client
+lazy from loadplan_machines.errors import Invalid
+lazy from loadplan_machines.language.durations import parse_duration
+
 # The API's numbers are 32 bits wide.
 COUNT = click.IntRange(1, 2**31 - 1)
 
@@ -35,9 +39,6 @@ var_option = click.option(
 
 
 def read_duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    from loadplan_machines.errors import Invalid
-    from loadplan_machines.language.durations import parse_duration
-
     try:
         return None if text is None else parse_duration(text)
     except Invalid as error:
@@ -62,8 +63,6 @@ def pass_client(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--tls-root", metavar="FILE", help="Trust these certificates. Default: $LOADPLAN_TLS_ROOT.")
     @wraps(command)
     def connected(*args: Any, server: str | None, tls_root: str | None, **kwargs: Any) -> None:
-        from loadplan import Client
-
         with Client(connection_flags().get("--server"), tls_root=tls_root) as client:
             command(client, *args, **kwargs)
 

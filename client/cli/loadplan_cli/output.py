@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TextIO
 
 from loadplan_cli import exits
+lazy from loadplan.values import encode
 
 # Control characters but tab and line feed, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -19,7 +20,7 @@ class Span(NamedTuple):
     style: str = ""
 
 
-Line = Sequence[str | Span]
+type Line = Sequence[str | Span]
 
 
 def prepare_streams() -> None:
@@ -84,8 +85,6 @@ def tell_lines(lines: Iterable[Line]) -> None:
 
 def print_json(value: Any) -> None:
     """One line of JSON, in ASCII, with decimals exact and times in ISO 8601."""
-    from loadplan.values import encode
-
     write(sys.stdout, f"{encode(value)}\n")
 
 

@@ -4,6 +4,7 @@ import os
 from contextlib import aclosing
 from datetime import timedelta
 from pathlib import Path
+lazy from tempfile import mkstemp
 
 from loadplan.errors import InvalidInput
 from loadplan.results import Engine, Token
@@ -40,8 +41,6 @@ class Admin:
 
     async def backup(self, file: StrPath) -> int:
         """Copy the store to a file that only its owner can read, whole or not at all. Returns its size."""
-        from tempfile import mkstemp
-
         path = Path(file)
         descriptor, partial = mkstemp(dir=path.parent, prefix=".loadplan-backup-")
         try:

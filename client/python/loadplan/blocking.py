@@ -2,21 +2,17 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
-
-Operations = TypeVar("Operations")
-Result = TypeVar("Result")
-Arguments = ParamSpec("Arguments")
+from typing import Any, Concatenate, cast
 
 
-class Blocking(Generic[Operations]):
+class Blocking[Operations]:
     """The blocking face of a set of operations whose session has the blocking transport."""
 
     def __init__(self, operations: Operations) -> None:
         self._operations = operations
 
 
-def complete(work: Awaitable[Result]) -> Result:
+def complete[Result](work: Awaitable[Result]) -> Result:
     """Run a coroutine that blocks instead of suspending."""
     try:
         work.__await__().send(None)
@@ -25,7 +21,7 @@ def complete(work: Awaitable[Result]) -> Result:
     raise RuntimeError("an operation awaited something other than its session")
 
 
-def blocking(
+def blocking[**Arguments, Result](
     operation: Callable[Concatenate[Any, Arguments], Awaitable[Result]],
 ) -> Callable[Concatenate[Blocking[Any], Arguments], Result]:
     @wraps(operation)
@@ -35,13 +31,13 @@ def blocking(
     return method
 
 
-def blocking_stream(
-    operation: Callable[Concatenate[Any, Arguments], AsyncGenerator[Result, None]],
-) -> Callable[Concatenate[Blocking[Any], Arguments], Generator[Result, None, None]]:
+def blocking_stream[**Arguments, Result](
+    operation: Callable[Concatenate[Any, Arguments], AsyncGenerator[Result]],
+) -> Callable[Concatenate[Blocking[Any], Arguments], Generator[Result]]:
     @wraps(operation)
     def method(
         self: Blocking[Any], /, *args: Arguments.args, **kwargs: Arguments.kwargs
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         items = operation(self._operations, *args, **kwargs)
         try:
             while True:

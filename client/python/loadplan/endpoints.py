@@ -13,7 +13,7 @@ from loadplan.link import NETWORK_OPTIONS, SOCKET_OPTIONS, Link
 from loadplan.transports import Transport
 from loadplan.v1.admin_service_pb2 import AttachRequest, AttachResponse
 
-Metadata = tuple[tuple[str, str], ...]
+type Metadata = tuple[tuple[str, str], ...]
 
 # A mistyped address should fail soon, but a standby needs a few seconds to take over.
 FIRST_CONTACT_S = 2

@@ -23,7 +23,7 @@ def is_listening(home: Path) -> bool:
         probe.setblocking(False)
         try:
             probe.connect(socket_path(home))
-        except (FileNotFoundError, NotADirectoryError, ConnectionRefusedError):
+        except FileNotFoundError, NotADirectoryError, ConnectionRefusedError:
             return False
         except BlockingIOError:  # Its backlog is full.
             return True

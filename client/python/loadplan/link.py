@@ -1,15 +1,13 @@
 """One gRPC channel, and the methods on it."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
 from loadplan.transports import Options
 from loadplan.v1.run_service_pb2 import StartRunsRequest, StartRunsResponse
-
-if TYPE_CHECKING:
-    from loadplan.start_stream import StartStream
+lazy from loadplan.start_stream import StartStream
 
 # A file's mistakes travel in the trailers. The engine cuts them to 8 KiB unless it is told that we take more.
 MAX_ERROR_BYTES = 4 << 20
@@ -85,13 +83,11 @@ class Link:
         self._stubs: dict[type[Message], Any] = {}
         self._starts: StartStream | None = None
 
-    def starts(self, metadata: Any) -> "StartStream":
+    def starts(self, metadata: Any) -> StartStream:
         """Only for a channel of asyncio."""
         if not (self._starts and self._starts.is_open):
-            from loadplan import start_stream
-
             stub = self.stub(StartRunsRequest(), StartRunsResponse)
-            self._starts = start_stream.StartStream(stub, metadata)
+            self._starts = StartStream(stub, metadata)
         return self._starts
 
     def stub(self, request: Message, reply_type: type[Message]) -> Any:

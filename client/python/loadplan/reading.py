@@ -9,7 +9,7 @@ from loadplan.session import Session
 from loadplan.v1 import run_pb2
 from loadplan.v1 import run_service_pb2 as api
 
-Names = str | Iterable[str]
+type Names = str | Iterable[str]
 
 
 def listed(names: Names) -> Iterable[str]:
@@ -72,7 +72,7 @@ class Reading:
                 break
         return steps[:limit]
 
-    def watch(self, run: str, *, after: int | None = None, history: str = "") -> AsyncGenerator[Event, None]:
+    def watch(self, run: str, *, after: int | None = None, history: str = "") -> AsyncGenerator[Event]:
         """A run's events and its children's, all or those after a `seq`, until it ends or is suspended."""
         return self.events(run, after=after, history=history, follow=True)
 
@@ -86,7 +86,7 @@ class Reading:
         history: str = "",
         follow: bool = False,
         replay: bool = True,
-    ) -> AsyncGenerator[Event, None]:
+    ) -> AsyncGenerator[Event]:
         """The stored events (unless `replay` is false) and, with `follow`, the coming ones: none twice."""
         request = api.WatchEventsRequest(
             run=await self._pinned(run),
@@ -106,7 +106,7 @@ class Reading:
 
     async def logs(
         self, run: str, step: str = "", *, attempt: int = 0, follow: bool = False, tail_bytes: int = 0
-    ) -> AsyncGenerator[LogPart, None]:
+    ) -> AsyncGenerator[LogPart]:
         """The output of the run's tasks, or of those in one step, oldest try first."""
         request = api.StreamLogsRequest(
             run=await self._pinned(run), step=step, attempt=attempt, follow=follow, tail_bytes=tail_bytes

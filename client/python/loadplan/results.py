@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from loadplan.v1 import (
     access_pb2,
@@ -14,8 +14,6 @@ from loadplan.v1 import (
 )
 from loadplan.values import decode
 from loadplan.views import Field, Names, Time, View
-
-Planned = TypeVar("Planned")
 
 
 class Failure(NamedTuple):
@@ -97,7 +95,7 @@ class PlannedUndo(View[run_pb2.PlannedUndo]):
     attempt = Field[int]()
 
 
-class PlannedRun(Run, Generic[Planned]):
+class PlannedRun[Planned](Run):
     """A run as a restart or rollback left it, with what that will do to each step."""
 
     def __init__(self, message: run_pb2.Run, plan: Iterable[Planned], notices: Iterable[str] = ()) -> None:

@@ -69,7 +69,7 @@ class ChangeLog(NamedTuple):
     notes: list[str]
 
 
-Progress = Callable[[SchemaWork], object] | None
+type Progress = Callable[[SchemaWork], object] | None
 
 
 class AsyncSchema:

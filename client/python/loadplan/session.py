@@ -6,9 +6,10 @@ import re
 import time
 from collections.abc import AsyncGenerator, Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from google.protobuf.message import Message
+lazy import grpc
 
 from loadplan.addresses import parse_addresses
 from loadplan.endpoints import Endpoint, HomeEngine, Metadata, Servers
@@ -19,8 +20,7 @@ from loadplan.status import error_of
 from loadplan.transports import Transport
 from loadplan.v1.run_service_pb2 import StartRunResponse
 
-Reply = TypeVar("Reply", bound=Message)
-StrPath = str | os.PathLike[str]
+type StrPath = str | os.PathLike[str]
 
 CLOSED = "the client is closed"
 TOKEN_PREFIX = "lp_"
@@ -74,7 +74,9 @@ class Session:
     def is_remote(self) -> bool:
         return isinstance(self._endpoint, Servers)
 
-    async def call(self, request: Any, reply_type: type[Reply], timeout_s: float | None = None) -> Reply:
+    async def call[Reply: Message](
+        self, request: Any, reply_type: type[Reply], timeout_s: float | None = None
+    ) -> Reply:
         """Make the unary call that takes this type of request."""
         method = method_of(request.__class__)
         if method.takes_request_id:
@@ -108,7 +110,7 @@ class Session:
                 self._has_answered = True
                 return cast(Reply, reply)
 
-    async def pages(self, request: Any, reply_type: type[Reply]) -> AsyncGenerator[Reply, None]:
+    async def pages[Reply: Message](self, request: Any, reply_type: type[Reply]) -> AsyncGenerator[Reply]:
         """Each reply of a paged call."""
         while True:
             reply: Any = await self.call(request, reply_type)
@@ -117,9 +119,9 @@ class Session:
                 return
             request.page_token = reply.next_page_token
 
-    async def stream(
+    async def stream[Reply: Message](
         self, request: Message, reply_type: type[Reply], on_cut: Callable[[], object] = lambda: None
-    ) -> AsyncGenerator[Reply, None]:
+    ) -> AsyncGenerator[Reply]:
         """Each message of a stream. After a cut, `request` is sent again as it then stands."""
         outage = None
         while True:
@@ -150,8 +152,6 @@ class Session:
 
     async def _recover(self, failure: Exception, link: Link | None, outage: Outage) -> None:
         """Pause before the next try, or raise if there should be none."""
-        import grpc
-
         if self._closed:  # Perhaps by another thread, in the middle of this call.
             raise LoadplanError(CLOSED) from None
         if not isinstance(failure, grpc.RpcError):

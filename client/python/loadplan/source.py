@@ -10,8 +10,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import Message
+
 from loadplan.errors import EngineError, FilesNeeded, InvalidInput
-from loadplan.session import Reply, Session, StrPath
+from loadplan.session import Session, StrPath
 from loadplan.v1.source_pb2 import Source
 
 PIPELINE_SUFFIXES = (".yaml", ".yml", ".json")
@@ -68,7 +70,9 @@ def supply(source: Source, paths: list[str]) -> None:
             source.files[path] = data
 
 
-async def call_with_source(session: Session, request: Any, reply_type: type[Reply], file: StrPath) -> Reply:
+async def call_with_source[Reply: Message](
+    session: Session, request: Any, reply_type: type[Reply], file: StrPath
+) -> Reply:
     """Make a call whose request has a `source`, supplying files until the engine has them all."""
     request.source.CopyFrom(read_source(file))
     while True:
@@ -99,7 +103,7 @@ def _read(path: Path) -> bytes | None:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except OSError as error:
         raise InvalidInput(f"{path}: {error.strerror}") from None

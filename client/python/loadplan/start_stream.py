@@ -14,7 +14,7 @@ MAX_START_BYTES = 32 * 1024
 # An open stream counts against its token's limit, and proxies cut silent ones.
 IDLE_S = 5
 
-Answer = asyncio.Future[api.StartResult | None]
+type Answer = asyncio.Future[api.StartResult | None]
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -71,7 +71,7 @@ class StartStream:
         else:
             self._close()
 
-    def _close(self, ended: "asyncio.Task[None] | None" = None) -> None:
+    def _close(self, ended: asyncio.Task[None] | None = None) -> None:
         """Why it ended is not passed on, as gRPC puts INTERNAL in place of the cause when a write fails."""
         if ended and not ended.cancelled():
             ended.exception()

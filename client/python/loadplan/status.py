@@ -1,11 +1,11 @@
 """Turns a failed gRPC call into one of the client's errors."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import grpc
+lazy from google.rpc import error_details_pb2, status_pb2
 
 from loadplan import errors
-
-if TYPE_CHECKING:
-    import grpc
 
 _KINDS: dict[str, type[errors.LoadplanError]] = {
     "INVALID_ARGUMENT": errors.InvalidInput,
@@ -24,7 +24,7 @@ _KINDS: dict[str, type[errors.LoadplanError]] = {
 }
 
 
-def error_of(failure: "grpc.RpcError") -> errors.LoadplanError:
+def error_of(failure: grpc.RpcError) -> errors.LoadplanError:
     code, message = failure.code().name, failure.details() or ""
     kind = _KINDS.get(code)
     if kind is None:
@@ -39,9 +39,7 @@ def error_of(failure: "grpc.RpcError") -> errors.LoadplanError:
     return kind(message)
 
 
-def _violations(failure: "grpc.RpcError", detail_type: str, field: str) -> list[Any]:
-    from google.rpc import error_details_pb2, status_pb2
-
+def _violations(failure: grpc.RpcError, detail_type: str, field: str) -> list[Any]:
     trailers: Any = failure.trailing_metadata() or ()
     encoded = dict(tuple(trailers)).get("grpc-status-details-bin", b"")
     detail = getattr(error_details_pb2, detail_type)()

@@ -7,15 +7,17 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from google.protobuf.message import Message
+
 from loadplan.errors import InvalidInput
 from loadplan.reading import Names, Reading, listed
 from loadplan.results import PlannedRun, PlannedStep, PlannedUndo, Run
-from loadplan.session import Reply, StrPath
+from loadplan.session import StrPath
 from loadplan.source import call_with_source, is_file_name, looks_like_pipeline
 from loadplan.v1 import run_service_pb2 as api
 from loadplan.values import encode, encode_each
 
-NO_OUTPUT: Any = object()
+NO_OUTPUT = sentinel("NO_OUTPUT")
 
 
 class Steering(Reading):
@@ -152,7 +154,7 @@ class Steering(Reading):
         )
         return await self._steer(request, api.ResolveApprovalResponse)
 
-    async def _steer(self, request: Any, reply_type: type[Reply]) -> Run:
+    async def _steer(self, request: Any, reply_type: type[Message]) -> Run:
         reply: Any = await self._session.call(request, reply_type)
         return Run(await self._whole(reply.run))
 

@@ -12,8 +12,11 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
+lazy import asyncio
 
-Options = Sequence[tuple[str, int | str]]
+lazy import grpc
+
+type Options = Sequence[tuple[str, int | str]]
 
 
 class Transport(ABC):
@@ -21,8 +24,6 @@ class Transport(ABC):
     streams_starts = False
 
     def open(self, target: str, options: Options, *, tls: bool, tls_root: bytes | None) -> Any:
-        import grpc
-
         api = self._api(grpc)
         if tls:
             return api.secure_channel(target, grpc.ssl_channel_credentials(tls_root), options)
@@ -74,8 +75,6 @@ class AsyncioTransport(Transport):
     streams_starts = True
 
     def __init__(self) -> None:
-        import asyncio
-
         self._lock = asyncio.Lock()
         self._sleep = asyncio.sleep
 

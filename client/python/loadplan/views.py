@@ -1,15 +1,12 @@
 """Read-only views of the engine's messages. A field is converted only when it is read."""
 
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
 
-Viewed = TypeVar("Viewed", bound=Message)
-Value = TypeVar("Value")
 
-
-class View(Generic[Viewed]):
+class View[Viewed: Message]:
     __slots__ = ("message",)
 
     def __init__(self, message: Viewed) -> None:
@@ -25,7 +22,7 @@ class View(Generic[Viewed]):
         return f"{type(self).__name__}({', '.join(scalars)})"
 
 
-class Field(Generic[Value]):
+class Field[Value]:
     """The message's field of the same name, or of the name given."""
 
     def __init__(self, name: str = "") -> None:

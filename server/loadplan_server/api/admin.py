@@ -16,6 +16,7 @@ from loadplan_server import __version__
 from loadplan_server.api.caller import Caller, role_name
 from loadplan_server.api.paging import page_size
 from loadplan_server.api.tokens import Tokens
+lazy from loadplan_server.engine.maintenance import backup, prune
 
 if TYPE_CHECKING:
     from loadplan_server.engine.engine import Engine
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class AdminService:
-    def __init__(self, engine: "Engine", tokens: Tokens, dashboard_url: str) -> None:
+    def __init__(self, engine: Engine, tokens: Tokens, dashboard_url: str) -> None:
         self._engine = engine
         self._tokens = tokens
         self._dashboard_url = dashboard_url
@@ -66,15 +67,11 @@ class AdminService:
     async def BackupStore(
         self, request: pb.BackupStoreRequest, caller: Caller
     ) -> AsyncIterator[pb.BackupStoreResponse]:
-        from loadplan_server.engine.maintenance import backup
-
         async with aclosing(backup(self._engine)) as parts:
             async for data in parts:
                 yield pb.BackupStoreResponse(data=data)
 
     async def PruneRuns(self, request: pb.PruneRunsRequest, caller: Caller) -> pb.PruneRunsResponse:
-        from loadplan_server.engine.maintenance import prune
-
         if not 0 <= request.older_than_seconds < math.inf:
             raise Invalid("older_than_seconds must be a number from 0 up")
         if request.dry_run:

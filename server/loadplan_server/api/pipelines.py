@@ -21,12 +21,13 @@ from loadplan_server.api.messages import check_note, read_values, set_time
 from loadplan_server.api.paging import PAGE_CHARS, numbers_in, page_size
 from loadplan_server.api.sources import compile_source
 from loadplan_server.engine.engine import Engine
+lazy from loadplan_machines.language.outline import outline
 
 NEXT_TIMES = 5
 MAX_LISTED_VERSIONS = 1000
 MAX_BACKFILL_RUNS = 10_000
 
-Steering = pb.PausePipelineRequest | pb.ResumePipelineRequest | pb.RetirePipelineRequest
+type Steering = pb.PausePipelineRequest | pb.ResumePipelineRequest | pb.RetirePipelineRequest
 
 
 def _moment(text: str, schedule: Schedule, time_of_day: time) -> float:
@@ -98,8 +99,6 @@ class PipelineService:
         return pb.ValidatePipelinesResponse(names=[document.pipeline.name for document in documents])
 
     async def GetPipeline(self, request: pb.GetPipelineRequest, _caller: Caller) -> pb.GetPipelineResponse:
-        from loadplan_machines.language.outline import outline  # It brings YAML and pydantic with it.
-
         catalog, name = self._engine.core.catalog, request.name
         # The token names the version too, so that an apply between two pages cannot mix two.
         number, steps_sent, text_sent, *_ = *numbers_in(request.page_token), 0, 0, 0

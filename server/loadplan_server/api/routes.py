@@ -13,7 +13,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from importlib import import_module
 from pkgutil import iter_modules
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 from google.protobuf.message import Message
@@ -31,8 +31,6 @@ MAX_REQUEST_BYTES = 64 * 1024 * 1024
 # For each token, so that one client's leak cannot lock the others out.
 MAX_STREAMS = 2_000
 
-Result = TypeVar("Result")
-
 
 @dataclass(slots=True)
 class Route:
@@ -45,7 +43,7 @@ class Route:
     handler: Callable[[Any, Caller], Any] | None = None
 
     @classmethod
-    def of(cls, method: MethodDescriptor) -> "Route":
+    def of(cls, method: MethodDescriptor) -> Route:
         return cls(
             f"{method.containing_service.full_name}/{method.name}",
             method.GetOptions().Extensions[required_role],
@@ -122,7 +120,7 @@ class Routes:
 
         await self._serve(route, access, pump)
 
-    async def _serve(
+    async def _serve[Result](
         self, route: Route, access: Access, work: Callable[[Callable[..., Any]], Awaitable[Result]]
     ) -> Result:
         task = asyncio.current_task()

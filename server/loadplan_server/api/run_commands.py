@@ -38,7 +38,7 @@ def _digest(*parts: object) -> str:
     return blake2b(repr(parts).encode(), digest_size=12).hexdigest()
 
 
-def _change_notices(run: Run, documents: "list[Document]") -> list[str]:
+def _change_notices(run: Run, documents: list[Document]) -> list[str]:
     stored = run.core.catalog.definition
     for document in documents:
         number = run.bundle.get(document.pipeline.name)
@@ -137,7 +137,7 @@ class RunCommands:
 
     async def _newest(
         self, request: pb.RestartRunRequest | pb.RollbackRunRequest, caller: Caller
-    ) -> "list[Document]":
+    ) -> list[Document]:
         if not (request.latest and request.HasField("source")):
             return []
         caller.require(ROLE_ADMIN)

@@ -20,6 +20,7 @@ from loadplan_server.api.run_commands import RunCommands
 from loadplan_server.engine.engine import Engine
 from loadplan_server.engine.report import report_data
 from loadplan_server.store.store import RunFilter
+lazy from loadplan_server.reports import render_report
 
 # One page looks at no more steps than this, so that a filter on a huge run never holds the engine up.
 SCANNED_STEPS = 10_000
@@ -99,8 +100,6 @@ class RunService(RunCommands):
         return pb.GetVariableResponse(json=part, next_page_token=token)
 
     async def GetReport(self, request: pb.GetReportRequest, _caller: Caller) -> pb.GetReportResponse:
-        from loadplan_server.reports import render_report
-
         if request.page_token:
             part, token = self._shelf.next(request.page_token)
         elif request.format not in REPORT_FORMATS:

@@ -19,6 +19,7 @@ from loadplan_server.engine.engine import Engine
 from loadplan_server.schema.book import LOGS, Book
 from loadplan_server.schema.foreman import Foreman, next_due
 from loadplan_server.schema.records import Change, ChangeLog, WorkRecord
+lazy from loadplan_machines.schema.sync_file import read_sync
 
 MAX_SQL_CHARS = 100_000
 _RUN_FIELDS = (
@@ -246,8 +247,6 @@ class SchemaService:
 
 
 def _read_sync(source: Source) -> Sync:
-    from loadplan_machines.schema.sync_file import read_sync
-
     name = PurePath(source.path).name
     if name not in source.files:
         raise FilesNeeded([name]) if name else Invalid("the request has no sync file")

@@ -3,27 +3,22 @@
 import asyncio
 from hashlib import sha256
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
 from loadplan.v1.source_pb2 import Source
 from loadplan_machines.core.core import Core
 from loadplan_server.tasks.registry import plugin_kinds
+lazy from loadplan_machines.language import loader
+lazy from loadplan_machines.language.loader import Document
 
-if TYPE_CHECKING:
-    from loadplan_machines.language.loader import Document
 
-
-def _load(source: Source, with_called: bool) -> "list[Document]":
-    # Imported on first use: an engine that is only asked for a status never needs YAML.
-    from loadplan_machines.language import loader
-
+def _load(source: Source, with_called: bool) -> list[Document]:
     files = loader.Source(source.path, source.folder, dict(source.files), frozenset(source.absent))
     return loader.load(files, with_called=with_called, extra_kinds=plugin_kinds)
 
 
-async def compile_source(source: Source, *, with_called: bool) -> "list[Document]":
+async def compile_source(source: Source, *, with_called: bool) -> list[Document]:
     """In a thread, so that runs go on while a large file is read."""
     return await asyncio.to_thread(_load, source, with_called)
 
@@ -41,7 +36,7 @@ def is_known_as(core: Core, source: Source, bundle: dict[str, int]) -> bool:
     return core.record("source", _digest(source)) == msgpack.encode(bundle)
 
 
-def store_bundle(core: Core, source: Source, documents: "list[Document]", actor: str) -> dict[str, int]:
+def store_bundle(core: Core, source: Source, documents: list[Document], actor: str) -> dict[str, int]:
     """Give a file's pipelines versions without applying them."""
     bundle = {
         document.pipeline.name: core.catalog.add(document.pipeline, document.text, actor, applied=False)

@@ -3,17 +3,15 @@
 import logging
 import re
 from bisect import bisect_right
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from grpc import StatusCode
+lazy from google.rpc import error_details_pb2 as details
+lazy from google.rpc.status_pb2 import Status
 
 from loadplan_machines import errors
 from loadplan_machines.errors import ArchiveError, FilesNeeded, InvalidFile, Refusal, Unavailable
 from loadplan_server.api.caller import Caller
-
-if TYPE_CHECKING:
-    from google.rpc.status_pb2 import Status
 
 # gRPC libraries drop a reply whose trailers pass 8 KiB, unless their user has raised that.
 DEFAULT_ERROR_BYTES = 8 * 1024
@@ -69,7 +67,7 @@ def code_of(refusal: Refusal) -> StatusCode:
     return next(CODES[kind] for kind in type(refusal).__mro__ if kind in CODES)
 
 
-def status_of(refusal: Refusal, room_bytes: int = MAX_ERROR_BYTES) -> "Status":
+def status_of(refusal: Refusal, room_bytes: int = MAX_ERROR_BYTES) -> Status:
     """The refusal in full, or as much of it as fits in trailers of this size."""
     parts = _count_parts(refusal)
     whole = _status(refusal, parts, None)
@@ -91,11 +89,8 @@ def _count_parts(refusal: Refusal) -> int:
     return len(str(refusal))
 
 
-def _status(refusal: Refusal, count: int, width: int | None) -> "Status":
+def _status(refusal: Refusal, count: int, width: int | None) -> Status:
     """The refusal with its first `count` mistakes, paths or characters, each mistake cut to `width`."""
-    from google.rpc import error_details_pb2 as details
-    from google.rpc.status_pb2 import Status
-
     status = Status(code=code_of(refusal).value[0])
     omitted = _count_parts(refusal) - count
     if isinstance(refusal, InvalidFile):
@@ -125,7 +120,7 @@ def _text(text: str, width: int | None = None) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _trailer_bytes(status: "Status") -> int:
+def _trailer_bytes(status: Status) -> int:
     """The message travels percent-encoded, and again inside the status, which travels in base64."""
     escaped = quote(status.message, safe=UNESCAPED_IN_TRAILERS)
     return FRAMING_BYTES + len(escaped) + int(status.ByteSize()) * 4 // 3

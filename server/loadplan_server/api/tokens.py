@@ -52,7 +52,7 @@ def bearer_digest(authorization: str) -> str:
 
 
 class Tokens:
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._writing = asyncio.Lock()
         self.by_name: dict[str, Token] = {}
@@ -115,7 +115,7 @@ class Tokens:
         is_new = False
         call = asyncio.current_task()
 
-        def change(core: "Core") -> str:
+        def change(core: Core) -> str:
             nonlocal is_new
             check()
             core.journal.put(RECORD_KIND, name, msgspec.json.encode(token) if token else None)
@@ -138,7 +138,7 @@ class Tokens:
         await asyncio.shield(commit())
         return is_new
 
-    def _on_commit(self, commit: "Commit") -> None:
+    def _on_commit(self, commit: Commit) -> None:
         """A commit that was reported as failed may have been made all the same."""
         self._is_in_doubt |= commit.follows_trouble
         if self._is_in_doubt:

@@ -14,7 +14,7 @@ from loadplan_server.api.routes import MAX_REQUEST_BYTES, Route, Routes
 from loadplan_server.api.statuses import DEFAULT_ERROR_BYTES, MAX_ERROR_BYTES, code_of, status_of
 from loadplan_server.api.tokens import bearer_digest
 
-Context = grpc.aio.ServicerContext[Any, bytes]
+type Context = grpc.aio.ServicerContext[Any, bytes]
 
 # A client that has raised its limit on trailers says so with this header.
 ERROR_ROOM_HEADER = "loadplan-error-bytes"
@@ -49,7 +49,7 @@ class Gate(grpc.GenericRpcHandler):
 
     def service(
         self, handler_call_details: grpc.HandlerCallDetails
-    ) -> "grpc.RpcMethodHandler[Any, Any] | None":
+    ) -> grpc.RpcMethodHandler[Any, Any] | None:
         route = self._by_path.get(handler_call_details.method)
         if not route:
             return None

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class WorkerService:
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
     async def ClaimTry(self, request: pb.ClaimTryRequest, caller: Caller) -> pb.ClaimTryResponse:
@@ -62,7 +62,7 @@ class WorkerService:
         answer = await self._engine.answer(request.try_id, request.topic, request.payload)
         return pb.AskEngineResponse(payload=answer)
 
-    def _leases(self) -> "Leases":
+    def _leases(self) -> Leases:
         if self._engine.leases is None:
             raise WrongState("this engine has no broker; start it with `loadplan serve --broker URL`")
         return self._engine.leases

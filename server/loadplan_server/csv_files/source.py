@@ -165,7 +165,7 @@ def _check_date_format(form: str) -> None:
     probe = datetime(2027, 11, 23, tzinfo=UTC)
     try:
         is_whole = datetime.strptime(probe.strftime(form), form).date() == probe.date()
-    except (ValueError, re.error):
+    except ValueError, re.error:
         is_whole = False
     if not is_whole:
         raise Invalid(f'date_format gives the day, month and year as in "%d/%m/%Y"; "{form}" does not')

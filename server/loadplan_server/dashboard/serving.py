@@ -23,7 +23,7 @@ LAST_REPLIES_S = 1
 @asynccontextmanager
 async def serve_http(
     routes: Routes,
-    engine: "Engine",
+    engine: Engine,
     metrics: Callable[[], tuple[bytes, str]],
     listener: socket.socket,
     *,

@@ -49,7 +49,7 @@ def _outdated(grants: dict[str, Grant], token_digest: str) -> set[str]:
 
 
 class Sessions:
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._tickets: dict[str, Grant] = {}
         records = engine.store.records(RECORD_KIND)
@@ -86,7 +86,7 @@ class Sessions:
         return grant.token_digest
 
     async def _write(self, changes: dict[str, Grant | None]) -> None:
-        def change(core: "Core") -> str:
+        def change(core: Core) -> str:
             for name, grant in changes.items():
                 core.journal.put(RECORD_KIND, name, msgspec.json.encode(grant) if grant else None)
             return ""

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import islice
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from loadplan_machines.language.values import exact
 
-Kind = Literal[
+type Kind = Literal[
     "boolean",
     "smallint",
     "integer",
@@ -31,9 +31,8 @@ DOUBLE_DIGITS = 15  # a decimal of so many digits comes back from a double uncha
 BATCH_ROWS = 1000
 BATCH_BYTES = 2_000_000
 
-Row = TypeVar("Row", bound=Sequence[Any])
-Batch = Sequence[Sequence[Any]]
-Batches = Iterable[Batch]
+type Batch = Sequence[Sequence[Any]]
+type Batches = Iterable[Batch]
 
 
 class Column(NamedTuple):
@@ -56,7 +55,7 @@ def loosely(name: str) -> str:
     return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def in_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+def in_batches[Row: Sequence[Any]](rows: Iterable[Row]) -> Iterator[list[Row]]:
     """Lists of rows, which are shorter where a sample shows the rows to be large."""
     rows = iter(rows)
     count = 16

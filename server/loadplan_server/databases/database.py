@@ -6,19 +6,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import chain
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
+
+lazy from sqlalchemy import Connection, StaticPool, create_engine
 
 from loadplan_machines.errors import Refusal
 from loadplan_server.databases.columns import Batch, Batches, Column, Rows, in_batches
 
-if TYPE_CHECKING:
-    import sqlalchemy
-
 CONNECT_TIMEOUT_S = 30
 
 # Is given the names of a result's columns and its rows. What it leaves unread is passed over.
-Reader = Callable[[list[str], Iterator[Sequence[Any]]], Any]
-Converter = Callable[[Any], Any]
+type Reader = Callable[[list[str], Iterator[Sequence[Any]]], Any]
+type Converter = Callable[[Any], Any]
 
 _NAME_PART = re.compile(r'"((?:[^"]|"")+)"(?=\.|$)|([^.]+)')
 
@@ -175,10 +174,8 @@ class Database(ABC):
             count += len(batch)
         return count
 
-    def sqlalchemy(self) -> "sqlalchemy.Connection":
+    def sqlalchemy(self) -> Connection:
         """This same connection, for reflection and Alembic. Take it before a transaction; leave it open."""
-        from sqlalchemy import StaticPool, create_engine
-
         engine = create_engine(
             self.sqlalchemy_url,
             creator=lambda: self.connection,
@@ -191,10 +188,10 @@ class Database(ABC):
     def on_notice(self, callback: Callable[[str], None]) -> None:  # noqa: B027
         """Pass on what the server says along the way, where it does."""
 
-    def is_same_kind(self, other: "Database") -> bool:
+    def is_same_kind(self, other: Database) -> bool:
         return type(self) is type(other)
 
-    def shares_locks_with(self, other: "Database") -> bool:
+    def shares_locks_with(self, other: Database) -> bool:
         """Whether a read of the other would stand in the way of a write to this one."""
         return False
 

@@ -97,7 +97,7 @@ class _Findings:
     def _add_decimal(self, value: Any) -> None:
         try:
             number = value if isinstance(value, Decimal) else exact(value)
-        except (ArithmeticError, TypeError, ValueError):
+        except ArithmeticError, TypeError, ValueError:
             self.types.add(object)  # no number at all
             return
         if number.is_finite():

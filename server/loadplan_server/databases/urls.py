@@ -3,13 +3,12 @@
 import re
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+
+lazy from sqlalchemy import URL, make_url
+lazy from sqlalchemy.exc import ArgumentError
 
 from loadplan_machines.language.dialects import backend_of
 from loadplan_server.databases.database import Database, DatabaseError
-
-if TYPE_CHECKING:
-    from sqlalchemy import URL
 
 # By backend: the module here that speaks to it, the driver that this needs, and the extra that has it.
 _KINDS = {
@@ -36,13 +35,10 @@ def connect(url: str, *, must_exist: bool = False) -> Database:
     return database
 
 
-def server_url(text: str) -> "URL":
-    from sqlalchemy import make_url
-    from sqlalchemy.exc import ArgumentError
-
+def server_url(text: str) -> URL:
     try:
         url = make_url(text)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         url = None
     # The parser's own message, or the driver's about such a host, would show a part of the password.
     if url is None or "@" in (url.host or ""):

@@ -11,6 +11,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import json
+
 from loadplan_machines.core import loading, runs
 from loadplan_machines.core.core import Core, Settings
 from loadplan_machines.core.tree import Run, Surroundings
@@ -18,15 +20,16 @@ from loadplan_machines.errors import ArchiveError, NotFound, Unavailable, WrongS
 from loadplan_machines.language.definition import Pipeline
 from loadplan_machines.tables.run import LIVE
 from loadplan_server.engine.performer import CLAIM_KIND, KILL_S, LocalPerformer, set_later_logs_aside
+from loadplan_server.engine.report import report_data
 from loadplan_server.engine.tidying import Tidier
 from loadplan_server.engine.writer import Commit, Writer
 from loadplan_server.options import DEFAULT_LEASE_S
 from loadplan_server.store import Store
 from loadplan_server.store.store import RunFilter
 from loadplan_server.workers.secrets import Secrets, TaskSecrets, is_secret
+lazy from loadplan_server.remote.elsewhere import Elsewhere
 
 if TYPE_CHECKING:
-    from loadplan_server.remote.elsewhere import Elsewhere
     from loadplan_server.remote.leases import Leases
     from loadplan_server.workers.lease import Fence
 
@@ -56,7 +59,7 @@ class Engine:
         max_tasks: int,
         broker_url: str = "",
         lease_s: float = DEFAULT_LEASE_S,
-        fence: "Fence | None" = None,
+        fence: Fence | None = None,
     ) -> None:
         """`fence` is for a store that other servers share: this one's own tasks end when it is passed."""
         self.store = store
@@ -80,9 +83,7 @@ class Engine:
         self._claims = store.records(CLAIM_KIND)
         self._elsewhere: Elsewhere | None = None
         if broker_url or fence or self._claims:
-            from loadplan_server.remote import elsewhere
-
-            self._elsewhere = elsewhere.Elsewhere(self._writer, broker_url, lease_s, fence)
+            self._elsewhere = Elsewhere(self._writer, broker_url, lease_s, fence)
             self._performer.perform_elsewhere = self._elsewhere.perform
         self._tidier = Tidier(self._writer)
         self._waiters: dict[str, list[asyncio.Future[None]]] = {}
@@ -126,7 +127,7 @@ class Engine:
 
     def submit(
         self, change: Callable[[Core], str], request_id: str = "", *, rehearses: bool = False
-    ) -> "asyncio.Future[str]":
+    ) -> asyncio.Future[str]:
         """Make a change in the next commit, unless this request made it before, and give its result.
 
         A change must raise its refusals before it touches anything. One that cannot know in time tries itself
@@ -196,7 +197,7 @@ class Engine:
         return len(self._performer.tries) + (self.leases.count if self.leases else 0)
 
     @property
-    def leases(self) -> "Leases | None":
+    def leases(self) -> Leases | None:
         return self._elsewhere.leases if self._elsewhere else None
 
     def summary(self, reference: str) -> Run:
@@ -258,8 +259,4 @@ class Engine:
         return await self.topics[topic](try_id, payload)
 
     async def _report(self, try_id: str, _payload: bytes) -> bytes:
-        from msgspec import json
-
-        from loadplan_server.engine.report import report_data
-
         return json.encode(await report_data(self, self.core.tries[try_id].run.id))

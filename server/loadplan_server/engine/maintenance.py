@@ -24,7 +24,7 @@ RETAIN_EVERY_S = 3600
 log = logging.getLogger(__name__)
 
 
-async def backup(engine: Engine) -> AsyncGenerator[bytes, None]:
+async def backup(engine: Engine) -> AsyncGenerator[bytes]:
     if not isinstance(engine.store, SqliteStore):
         raise WrongState("this engine's store is in PostgreSQL; back it up with pg_dump")
     ours = f".backup-{os.getpid()}-"

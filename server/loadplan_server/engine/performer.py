@@ -63,7 +63,7 @@ class LocalPerformer:
         logs: Path,
         on_outcome: Callable[[str, Outcome], None],
         on_ask: Callable[[str, str, bytes], Awaitable[bytes]],
-        fence: "Fence | None",
+        fence: Fence | None,
     ) -> None:
         self.tries: set[str] = set()
         self.pool = WorkerPool(home, logs, self._finish, on_ask, lease=fence.path if fence else None)

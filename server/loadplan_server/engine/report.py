@@ -29,7 +29,7 @@ def _step_row(place: Place) -> dict[str, Any]:
     }
 
 
-async def report_data(engine: "Engine", run_id: str) -> dict[str, Any]:
+async def report_data(engine: Engine, run_id: str) -> dict[str, Any]:
     rows, ahead = [], [run_id]
     while ahead:
         run = engine.core.run(ahead.pop())

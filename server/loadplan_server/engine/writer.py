@@ -33,7 +33,7 @@ class Command(NamedTuple):
     change: Callable[[Core], str]
     request_id: str
     needs_commit_first: bool
-    done: "asyncio.Future[str]"
+    done: asyncio.Future[str]
 
 
 class Commit(NamedTuple):
@@ -110,7 +110,7 @@ class Writer:
 
     def submit(
         self, change: Callable[[Core], str], request_id: str, needs_commit_first: bool
-    ) -> "asyncio.Future[str]":
+    ) -> asyncio.Future[str]:
         if self.trouble or self._is_closed:
             raise Unavailable(str(self.trouble or "the engine is shutting down"))
         done = self._loop.create_future()

@@ -2,16 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from loadplan_machines.core.tasks import Abort, Offer
 from loadplan_machines.errors import ArchiveError
 from loadplan_server.engine.writer import Commit, Writer
 from loadplan_server.remote.leases import Leases
 from loadplan_server.workers.lease import Fence
-
-if TYPE_CHECKING:
-    from loadplan_server.remote.offers import Offers
+lazy from loadplan_server.remote.offers import Offers
 
 # The longest lease that a try may still be under. An earlier engine may have been given another `--lease`.
 _LONGEST_LEASE = "store", "lease_s"
@@ -23,9 +20,7 @@ class Elsewhere:
         self._writer = writer
         self._offers: Offers | None = None
         if broker_url:
-            from loadplan_server.remote import offers
-
-            self._offers = offers.Offers(broker_url, self._is_on_offer)
+            self._offers = Offers(broker_url, self._is_on_offer)
 
     def open(self, claims: Mapping[str, bytes], own_tries: Collection[str]) -> None:
         """Open the writer, and take on the tries that earlier engines left running."""

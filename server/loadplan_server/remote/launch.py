@@ -22,6 +22,7 @@ from loadplan_server.remote.worker import RemoteWorker
 from loadplan_server.server_log import json_log
 from loadplan_server.service_urls import check_broker_url
 from loadplan_server.workers.lease import Fence
+lazy from loadplan_server.remote.consumer import Consumer
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +59,6 @@ def _own_folder(home: Path) -> Iterator[Path]:
 
 
 async def _work(options: WorkerOptions, folder: Path, stop: asyncio.Event) -> None:
-    from loadplan_server.remote.consumer import Consumer
-
     name = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
     async with AsyncExitStack() as stack:
         uplink = Uplink(options.servers, options.token, options.tls_root)

@@ -23,7 +23,7 @@ from loadplan_server.engine.writer import RETRY_S, Writer
 from loadplan_server.workers.job import Job
 from loadplan_server.workers.lease import Fence
 
-Worker = tuple[str, str]  # its token's name, and its own
+type Worker = tuple[str, str]  # its token's name, and its own
 
 
 class Claim(NamedTuple):
@@ -125,7 +125,7 @@ class Leases:
             return claim
         raise NotFound("this worker holds no such try")
 
-    def finish(self, try_id: str, outcome: Outcome) -> "asyncio.Future[str]":
+    def finish(self, try_id: str, outcome: Outcome) -> asyncio.Future[str]:
         """The future is done when the outcome is on disk. If the store is away, it is held all the same."""
         lease = self._leases[try_id]
         if not lease.has_outcome:
@@ -136,7 +136,7 @@ class Leases:
             core.journal.put(CLAIM_KIND, try_id, None)
             return ""
 
-        def forget_lease(committed: "asyncio.Future[str]") -> None:
+        def forget_lease(committed: asyncio.Future[str]) -> None:
             if not committed.cancelled() and not committed.exception():
                 self._remove(try_id)
 

@@ -8,7 +8,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from loadplan_server.remote.broker import Publisher
 from loadplan_server.service_urls import public_form
@@ -16,8 +15,6 @@ from loadplan_server.service_urls import public_form
 RESEND_S = 2.0
 
 log = logging.getLogger(__name__)
-
-Result = TypeVar("Result")
 
 
 class Offers:
@@ -74,7 +71,7 @@ class Offers:
     def _count(self, queue: str) -> int | None:
         return self._attempt(lambda: self._publisher.count_waiting(queue))
 
-    def _attempt(self, work: Callable[[], Result]) -> Result | None:
+    def _attempt[Result](self, work: Callable[[], Result]) -> Result | None:
         try:
             try:
                 result = work()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 from google.protobuf.message import Message
@@ -14,8 +14,6 @@ from loadplan.link import NETWORK_OPTIONS, Link
 from loadplan.session import authorization, read_tls_root
 from loadplan.status import error_of
 from loadplan.transports import AsyncioTransport
-
-Reply = TypeVar("Reply", bound=Message)
 
 PAUSE_S = 0.1
 # A job holds the variables that its templates read.
@@ -36,7 +34,9 @@ class Uplink:
         self._current = 0
         self._failures = 0
 
-    async def attempt(self, request: Any, reply_type: type[Reply], timeout_s: float) -> Reply | None:
+    async def attempt[Reply: Message](
+        self, request: Any, reply_type: type[Reply], timeout_s: float
+    ) -> Reply | None:
         """None if the server did not serve it; the next attempt then goes to another. Raises a refusal."""
         at = self._current
         try:
@@ -55,7 +55,7 @@ class Uplink:
         self._current, self._failures = at, 0
         return reply
 
-    async def call(self, request: Any, reply_type: type[Reply]) -> tuple[Reply, float]:
+    async def call[Reply: Message](self, request: Any, reply_type: type[Reply]) -> tuple[Reply, float]:
         """Try until a server answers. Gives also the moment at which the answered request was sent."""
         timeout_s = self.timeout_s
         while True:

@@ -5,7 +5,7 @@ from typing import Any
 
 from loadplan_machines.language.durations import format_duration
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 def moment(at: float | None) -> str | None:

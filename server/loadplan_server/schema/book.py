@@ -1,7 +1,6 @@
 """The stored schema runs, and every change to them. A book serves for one change or one read."""
 
 from functools import cached_property
-from typing import TypeVar
 
 from msgspec import Struct, msgpack
 
@@ -17,8 +16,6 @@ from loadplan_server.schema.records import Assignment, Computed, Report, WorkRec
 MAX_NOTICES = 100
 RUNS, PLANS, LOGS, WORK, BUSY = "schema_run", "schema_plan", "schema_log", "schema_work", "schema_busy"
 
-Record = TypeVar("Record", bound=Struct)
-
 
 class Book:
     def __init__(self, core: Core) -> None:
@@ -30,7 +27,7 @@ class Book:
         uncommitted = {key: value for (of, key), value in self.core.journal.records.items() if of == kind}
         return list(filter(None, (self.core.archive.records(kind) | uncommitted).values()))
 
-    def _one(self, kind: str, key: str, type: type[Record]) -> Record | None:
+    def _one[Record: Struct](self, kind: str, key: str, type: type[Record]) -> Record | None:
         stored = self.core.record(kind, key)
         return msgpack.decode(stored, type=type) if stored else None
 

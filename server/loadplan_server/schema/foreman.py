@@ -249,6 +249,6 @@ def _cause(work: WorkRecord, run: Run | None) -> str:
     return f"the {work.action} was {'stopped' if stopped else 'interrupted'} (run {work.task_run})"
 
 
-def _ignore_failure(done: "asyncio.Future[str]") -> None:
+def _ignore_failure(done: asyncio.Future[str]) -> None:
     """The next commit or call tries again."""
     done.exception()

@@ -16,7 +16,7 @@ from loadplan_server.schema.dialects import dialect_of
 from loadplan_server.schema.dialects.base import Dialect
 from loadplan_server.schema.live import Live
 
-OnAbort = Callable[[Callable[[], object]], AbstractContextManager[None]]
+type OnAbort = Callable[[Callable[[], object]], AbstractContextManager[None]]
 _PREFIX_ROOM = 24  # of a sync's name in the prefix, which has to leave room for a table's
 
 

@@ -18,6 +18,7 @@ from loadplan_machines.schema.sync import Sync
 from loadplan_server.schema.records import TOPIC, Assignment, Plan, Report
 from loadplan_server.schema.sites import Sites
 from loadplan_server.tasks.task import Task, TaskError
+lazy from loadplan_machines.schema.sync_file import read_sync
 
 FAILURES = (SchemaError, Refusal, SQLAlchemyError)
 _RELATIVE_SQLITE = "sqlite:///"
@@ -59,7 +60,7 @@ class Work:
         """A URL whose password is written in the sync file, and so was not stored."""
         try:
             url: str = getattr(read_sync_file(Path(self.sync.file)), role)
-        except (TaskError, Refusal):
+        except TaskError, Refusal:
             url = ""
         if mask_urls(url) != masked:
             raise SchemaError(
@@ -95,8 +96,6 @@ def decode_plan(encoded: bytes | None) -> Plan | None:
 
 
 def read_sync_file(path: Path) -> Sync:
-    from loadplan_machines.schema.sync_file import read_sync
-
     try:
         return read_sync(path.read_bytes(), str(path), str(path.absolute()))
     except OSError as error:

@@ -54,7 +54,7 @@ class Session:
     def __init__(self, url: str, patience_s: float) -> None:
         try:
             options: dict[str, Any] = {**_DEFAULTS, **conninfo_to_dict(url), "client_encoding": "utf8"}
-        except (psycopg.Error, UnicodeError):
+        except psycopg.Error, UnicodeError:
             # The parser's message would quote the password.
             raise Invalid("--store has an unknown option, or a % that is not written %25") from None
         try:

@@ -22,7 +22,7 @@ FORMAT = 1
 # both orders the entries and finds a sequence number, and no second index has to be synced.
 _SEQ_SHIFT = 20
 
-Statement = tuple[str, Sequence[Sequence[Any]]]  # to be executed once for each row of parameters
+type Statement = tuple[str, Sequence[Sequence[Any]]]  # to be executed once for each row of parameters
 
 
 def check_format(store: object, version: int) -> None:

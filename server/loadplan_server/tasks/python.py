@@ -5,6 +5,7 @@ import sys
 from operator import attrgetter
 from types import CoroutineType, GeneratorType
 from typing import Any
+lazy import asyncio
 
 from loadplan_machines.errors import suggestion
 from loadplan_machines.language.values import to_json
@@ -41,8 +42,6 @@ def run(task: Task) -> Any:
     try:
         result = function(**arguments)
         if isinstance(result, CoroutineType):
-            import asyncio
-
             result = asyncio.run(result)
         if isinstance(result, GeneratorType):
             result = list(result)  # Else its body would never run.

@@ -4,12 +4,11 @@ from collections.abc import Callable, Collection
 from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
+lazy from importlib.metadata import EntryPoints, entry_points
 
 from loadplan_machines.errors import NotFound
 
 if TYPE_CHECKING:
-    from importlib.metadata import EntryPoints
-
     from loadplan_server.tasks.task import Task
 
 ENTRY_POINT_GROUP = "loadplan.tasks"
@@ -34,7 +33,7 @@ def plugin_kinds() -> Collection[str]:
 
 
 @cache
-def find(kind: str) -> Callable[["Task"], Any]:
+def find(kind: str) -> Callable[[Task], Any]:
     """Import a kind's function. No package can replace a built-in kind."""
     if kind not in BUILT_IN and kind not in plugin_kinds():
         raise NotFound(f"no installed package provides the task kind '{kind}'")
@@ -42,7 +41,5 @@ def find(kind: str) -> Callable[["Task"], Any]:
     return run
 
 
-def _plugins() -> "EntryPoints":
-    from importlib.metadata import entry_points  # slow to import, and seldom needed
-
+def _plugins() -> EntryPoints:
     return entry_points(group=ENTRY_POINT_GROUP)

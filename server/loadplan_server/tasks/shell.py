@@ -98,7 +98,7 @@ class _Script:
                 while os.waitpid(-self._pid, os.WNOHANG)[0]:
                     pass
             os.killpg(self._pid, 0)
-        except (ProcessLookupError, PermissionError):
+        except ProcessLookupError, PermissionError:
             return True
         self.terminate()
         return False

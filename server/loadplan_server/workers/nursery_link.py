@@ -11,7 +11,7 @@ from pathlib import Path
 from loadplan_server.workers import sessions, wire
 
 # Takes each worker's pid with its exit status, or None if it was just born; and whether the nursery has gone.
-Listener = Callable[[list[tuple[int, int | None]], bool], None]
+type Listener = Callable[[list[tuple[int, int | None]], bool], None]
 
 
 class NurseryLink:
@@ -36,7 +36,7 @@ class NurseryLink:
     def ask_for_worker(self, ends: wire.Ends) -> None:
         socket.send_fds(self._channel, [b"w"], ends)
 
-    def close(self) -> "subprocess.Popen[bytes]":
+    def close(self) -> subprocess.Popen[bytes]:
         """It then kills what is left of its workers, and exits."""
         self._loop.remove_reader(self._channel)
         self._channel.close()

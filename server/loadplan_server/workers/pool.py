@@ -254,7 +254,7 @@ class WorkerPool:
         except OSError as error:
             log.warning("cannot start a worker: %s", error)
 
-    def _close_nursery(self) -> "subprocess.Popen[bytes]":
+    def _close_nursery(self) -> subprocess.Popen[bytes]:
         assert self._nursery
         nursery, self._nursery = self._nursery, None
         return nursery.close()
@@ -271,7 +271,7 @@ class WorkerPool:
             self._unborn.clear()
 
     async def _part_with_nursery(
-        self, process: "subprocess.Popen[bytes]", orphans: dict[int, _Worker], unborn: list[_Worker]
+        self, process: subprocess.Popen[bytes], orphans: dict[int, _Worker], unborn: list[_Worker]
     ) -> None:
         """If it died, nothing would end its workers' tasks should the engine die too, so they end now."""
         for worker in (*orphans.values(), *unborn):

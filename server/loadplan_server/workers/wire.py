@@ -51,7 +51,7 @@ class Importing(Struct, array_like=True, tag=4):
     is_over: bool
 
 
-News = Ask | Ended | Importing
+type News = Ask | Ended | Importing
 
 _encode = msgpack.Encoder().encode
 _for_worker = msgpack.Decoder(Batch | Answer).decode

@@ -37,7 +37,7 @@ def _key(name: str, number: int) -> str:
 
 
 class Catalog:
-    def __init__(self, core: "Core") -> None:
+    def __init__(self, core: Core) -> None:
         self._core = core
         self._definitions: dict[tuple[str, int], Pipeline] = {}
         stored = core.archive.records("pipeline")
@@ -66,7 +66,7 @@ class Catalog:
     def text(self, name: str, number: int) -> str:
         return (self._core.record("text", _key(name, number)) or b"").decode()
 
-    def share_definitions(self, other: "Catalog") -> None:
+    def share_definitions(self, other: Catalog) -> None:
         self._definitions = dict(other._definitions)
 
     def forget_definitions(self) -> None:

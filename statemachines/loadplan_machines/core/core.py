@@ -28,7 +28,7 @@ from loadplan_machines.tables.run import ACTIVE, LIVE
 # About how many steps one `settle` may move, so that a huge run cannot keep the engine from others.
 FUEL = 300
 
-Subject = Node | Run | PipelineRecord
+type Subject = Node | Run | PipelineRecord
 
 _ADVANCE: dict[str, Callable[[Node], None]] = {
     "serial": groups.advance_serial,
@@ -84,7 +84,7 @@ class Core:
         self._watchers: dict[str, dict[Node | Run, None]] = {}
         self._live_but_not_loaded: Container[str] = ()
 
-    def rehearsal(self) -> "Core":
+    def rehearsal(self) -> Core:
         """A core on which a command can be tried and thrown away. Everything must have been committed."""
         copy = Core(self.archive, self.settings, self.journal.seq)
         copy.journal.now, copy._live_but_not_loaded = self.journal.now, self.live

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @collection_paused()
-def load(core: "Core", history: Iterable[bytes], attempt: int = 0) -> Run:
+def load(core: Core, history: Iterable[bytes], attempt: int = 0) -> Run:
     """A run as it stands or, given an attempt, as it stood when that ended."""
     whole = Changes()
     for changes in map(decode_changes, history):

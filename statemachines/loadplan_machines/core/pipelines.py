@@ -26,7 +26,7 @@ ON_TIME_S = 60
 MAX_CATCH_UP_RUNS = 1000
 
 
-def _emit(core: "Core", pipeline: PipelineRecord, before: str, trigger: str, actor: str, note: str) -> None:
+def _emit(core: Core, pipeline: PipelineRecord, before: str, trigger: str, actor: str, note: str) -> None:
     event = Event(
         "pipeline", pipeline.name, "", "", 0, "", before, pipeline.state, trigger, actor=actor, note=note
     )
@@ -34,7 +34,7 @@ def _emit(core: "Core", pipeline: PipelineRecord, before: str, trigger: str, act
     core.catalog.save(pipeline)
 
 
-def move(core: "Core", pipeline: PipelineRecord, trigger: str, actor: str = "", note: str = "") -> None:
+def move(core: Core, pipeline: PipelineRecord, trigger: str, actor: str = "", note: str = "") -> None:
     before = pipeline.state
     if not PIPELINE.allows(trigger, before):
         raise WrongState(
@@ -44,7 +44,7 @@ def move(core: "Core", pipeline: PipelineRecord, trigger: str, actor: str = "", 
     _emit(core, pipeline, before, trigger, actor, note)
 
 
-def command(core: "Core", name: str, trigger: str, actor: str, note: str) -> None:
+def command(core: Core, name: str, trigger: str, actor: str, note: str) -> None:
     """Pause, resume or retire."""
     pipeline = core.catalog.pipeline(name)
     if pipeline.state == "paused":
@@ -54,11 +54,11 @@ def command(core: "Core", name: str, trigger: str, actor: str, note: str) -> Non
         core.poke(run)
 
 
-def schedule_of(core: "Core", pipeline: PipelineRecord) -> Schedule | None:
+def schedule_of(core: Core, pipeline: PipelineRecord) -> Schedule | None:
     return core.catalog.definition(pipeline.name, pipeline.version).schedule
 
 
-def apply(core: "Core", definition: Pipeline, text: str, actor: str) -> bool:
+def apply(core: Core, definition: Pipeline, text: str, actor: str) -> bool:
     """Make this the pipeline's current version, and tell whether that changes anything."""
     number = core.catalog.add(definition, text, actor, applied=True)
     pipeline = core.catalog.applied.get(definition.name)
@@ -84,7 +84,7 @@ def instants(schedule: Schedule, after: float) -> Iterator[float]:
 
 
 def start_for(
-    core: "Core", pipeline: PipelineRecord, instant: float, actor: str, more: Mapping[str, Any]
+    core: Core, pipeline: PipelineRecord, instant: float, actor: str, more: Mapping[str, Any]
 ) -> Run:
     schedule = schedule_of(core, pipeline)
     assert schedule
@@ -93,12 +93,12 @@ def start_for(
     return runs.create(core, run, variables)
 
 
-def _miss(core: "Core", pipeline: PipelineRecord, schedule: Schedule, instant: float, why: str) -> None:
+def _miss(core: Core, pipeline: PipelineRecord, schedule: Schedule, instant: float, why: str) -> None:
     when = datetime.fromtimestamp(instant, ZoneInfo(schedule.timezone)).isoformat()
     move(core, pipeline, "miss", "schedule", f"{when}: {why}")
 
 
-def advance(core: "Core", pipeline: PipelineRecord) -> None:
+def advance(core: Core, pipeline: PipelineRecord) -> None:
     """Deal with every instant that is due. Its run and the schedule's new position share a commit."""
     schedule, now = schedule_of(core, pipeline), core.journal.now
     if not schedule or pipeline.state == "retired" or core.draining:

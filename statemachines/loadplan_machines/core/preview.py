@@ -31,7 +31,7 @@ class PlannedStep(NamedTuple):
 
 
 def rehearse(
-    run: Run, request: Restart, overrides: Mapping[str, Any], bundle_in: Callable[["Core"], dict[str, int]]
+    run: Run, request: Restart, overrides: Mapping[str, Any], bundle_in: Callable[[Core], dict[str, int]]
 ) -> list[PlannedStep]:
     """Restart a copy of a run, and tell what that did. If this does not refuse, the real restart will not."""
     copy = run.core.rehearsal().run(run.id)

@@ -18,7 +18,7 @@ class Packed:
         self.data = data
 
     @classmethod
-    def of(cls, value: Any) -> "Packed":
+    def of(cls, value: Any) -> Packed:
         # Templates can put one list into a value many times over, which would take minutes to write out.
         if (
             least_bytes(value, {}) > MAX_VALUE_BYTES

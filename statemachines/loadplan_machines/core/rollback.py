@@ -16,7 +16,7 @@ from loadplan_machines.core.tree import UNDO, Node, Run, join
 from loadplan_machines.errors import NotFound, WrongState, suggestion
 from loadplan_machines.tables.run import LIVE
 
-Members = dict[Run, str]  # each run, with the path of the calls that lead to it
+type Members = dict[Run, str]  # each run, with the path of the calls that lead to it
 
 
 class PlannedUndo(NamedTuple):

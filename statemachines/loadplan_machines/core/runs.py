@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from loadplan_machines.core.core import Core
 
 
-def require_broker(core: "Core", definition: Pipeline) -> None:
+def require_broker(core: Core, definition: Pipeline) -> None:
     if definition.queues and not core.settings.has_broker:
         raise Invalid(
             f"pipeline '{definition.name}' names the queue '{definition.queues[0]}', and this engine has no"
@@ -23,7 +23,7 @@ def require_broker(core: "Core", definition: Pipeline) -> None:
         )
 
 
-def create(core: "Core", run: Run, variables: Mapping[str, Any]) -> Run:
+def create(core: Core, run: Run, variables: Mapping[str, Any]) -> Run:
     """Queue a new run, from a record that says what it runs and where it came from."""
     definition = core.catalog.definition(run.pipeline, run.version)
     applied = core.catalog.applied.get(run.pipeline)

@@ -22,7 +22,7 @@ def require(run: Run, command: str) -> None:
         raise WrongState(f"cannot {command} run {run.id}, which is {run.state}; {choice}")
 
 
-def require_room(core: "Core", definition: Pipeline) -> None:
+def require_room(core: Core, definition: Pipeline) -> None:
     limit, name = definition.max_active_runs, definition.name
     if (
         limit

@@ -35,7 +35,7 @@ class Abort(NamedTuple):
     try_id: str
 
 
-Effect = Start | Offer | Abort
+type Effect = Start | Offer | Abort
 
 
 def _held_by_pause(node: Node) -> bool:

@@ -3,12 +3,9 @@
 import heapq
 from collections.abc import Hashable
 from itertools import count
-from typing import Generic, TypeVar
-
-Subject = TypeVar("Subject", bound=Hashable)
 
 
-class Timers(Generic[Subject]):
+class Timers[Subject: Hashable]:
     def __init__(self) -> None:
         # The heap holds tickets and not subjects, so that a cancelled timer keeps no run in memory.
         self._heap: list[tuple[float, int]] = []

@@ -41,14 +41,14 @@ class Surroundings(NamedTuple):
 class _NodeLinks:
     __slots__ = ()
 
-    run: "Run"
+    run: Run
     spec: Step
-    parent: "Node | None"
+    parent: Node | None
     index: int  # among its parent's children; -1 for the root and holders
     zone: str  # the name of the outermost holder that it is in, if any
-    scope: "Node"  # where its writes go: the root, a loop item, or the holder of undo steps
-    children: dict[int, "Node"]
-    handler: "Node | None" = None
+    scope: Node  # where its writes go: the root, a loop item, or the holder of undo steps
+    children: dict[int, Node]
+    handler: Node | None = None
     item_spec: Step | None = None
 
     # Of a busy group: the next child to reach, and counts of its children
@@ -66,7 +66,7 @@ class _NodeLinks:
 
 
 class Node(StepRecord, _NodeLinks):
-    def place(self, run: "Run", spec: Step, parent: "Node | None", index: int = -1) -> "Node":
+    def place(self, run: Run, spec: Step, parent: Node | None, index: int = -1) -> Node:
         self.run = run
         self.spec = spec
         self.parent = parent
@@ -114,7 +114,7 @@ class Node(StepRecord, _NodeLinks):
             self.item_spec = holder_spec("", self.spec.steps)
         return str(index), self.item_spec
 
-    def child(self, index: int) -> "Node":
+    def child(self, index: int) -> Node:
         node = self.children.get(index)
         if node is None:
             name, spec = self.child_spec(index)
@@ -131,15 +131,15 @@ class Node(StepRecord, _NodeLinks):
         name = self.spec.exception and self.spec.exception.run
         return holder_spec(EXCEPTION, self.run.definition.exceptions[name]) if name else None
 
-    def open_handler(self) -> "Node | None":
+    def open_handler(self) -> Node | None:
         if not self.handler and (spec := self.handler_spec()):
             self.handler = Node(join(self.path, EXCEPTION)).place(self.run, spec, self)
         return self.handler
 
-    def inside(self) -> list["Node"]:
+    def inside(self) -> list[Node]:
         return [*self.children.values(), self.handler] if self.handler else [*self.children.values()]
 
-    def subtree(self) -> Iterator["Node"]:
+    def subtree(self) -> Iterator[Node]:
         stack = [self]
         while stack:
             node = stack.pop()
@@ -147,7 +147,7 @@ class Node(StepRecord, _NodeLinks):
             if node.children or node.handler:
                 stack += reversed(node.inside())
 
-    def ancestors(self) -> Iterator["Node"]:
+    def ancestors(self) -> Iterator[Node]:
         node = self.parent
         while node:
             yield node
@@ -157,7 +157,7 @@ class Node(StepRecord, _NodeLinks):
 class _RunLinks:
     __slots__ = ()
 
-    core: "Core"
+    core: Core
     definition: Pipeline
     root: Node
     holders: dict[str, Node]  # of the `finally`, `late` and undo steps, by path
@@ -168,15 +168,15 @@ class _RunLinks:
     undo_records: dict[int, UndoRecord]
     undo_views: dict[int, dict[str, Any]]  # what each record's undo steps see
     undo_results: dict[int, str]  # "undone" or "passed"
-    undo_stack: "list[tuple[Run, UndoRecord, bool]] | None" = None
+    undo_stack: list[tuple[Run, UndoRecord, bool]] | None = None
     surroundings: Surroundings | None = None
     last_seq: int = 0  # of its own latest event since it was loaded
-    unsaved: "Changes | None" = None
+    unsaved: Changes | None = None
     watching: set[str] | None = None
 
 
 class Run(RunRecord, _RunLinks):
-    def place(self, core: "Core", definition: Pipeline) -> "Run":
+    def place(self, core: Core, definition: Pipeline) -> Run:
         self.core = core
         self.given = []
         self.child_runs = []

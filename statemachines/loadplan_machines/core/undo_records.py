@@ -8,7 +8,7 @@ from loadplan_machines.core.tree import UNDO, Node, Run, holder_spec, join
 from loadplan_machines.language.definition import Step
 from loadplan_machines.language.values import pack
 
-_ABSENT = object()
+_ABSENT = sentinel("_ABSENT")
 
 
 def _last_view(run: Run) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def end_of(value: Any, period: str) -> date:
 def time_zone(name: str) -> ZoneInfo:
     try:
         return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise TemplateError(f"there is no time zone '{name}'; use a name such as Europe/Paris") from None
 
 

@@ -44,7 +44,7 @@ class Step(Struct, frozen=True, omit_defaults=True, dict=True):
     name: str
     kind: str
     args: dict[str, Any] = {}
-    steps: tuple["Step", ...] = ()
+    steps: tuple[Step, ...] = ()
     description: str = ""
     enabled: bool = True
     when: str = ""  # an expression, without braces
@@ -52,7 +52,7 @@ class Step(Struct, frozen=True, omit_defaults=True, dict=True):
     exception: OnException | None = None
     on_success: str = CONTINUE
     on_failure: str = RAISE
-    undo: tuple["Step", ...] = ()
+    undo: tuple[Step, ...] = ()
     undo_partial: bool = False
     restart: str = ""  # always filled in for the kinds that have one
     max_errors: int = 0

@@ -26,7 +26,7 @@ from loadplan_machines.language.lookup import (
 from loadplan_machines.language.operators import COMPARISONS, calculate, is_true
 from loadplan_machines.language.values import plain, to_text
 
-Evaluator = Callable[[Context], Any]
+type Evaluator = Callable[[Context], Any]
 
 # What a filter raises when it is given the wrong sort of value.
 _FAILURES = (
@@ -58,7 +58,7 @@ class Compiler:
         except TemplateSyntaxError as error:
             problem = str(error.message).replace("end of template", "end")
             raise TemplateError(f"cannot read the expression '{self.source}': {problem}") from None
-        except (RecursionError, ValueError):
+        except RecursionError, ValueError:
             raise self._too_large() from None
         return tree
 

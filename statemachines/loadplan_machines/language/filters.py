@@ -34,7 +34,7 @@ from loadplan_machines.language.values import (
 )
 
 _FUEL_PER_CALL = 8
-_NO_DEFAULT: Any = object()
+_NO_DEFAULT = sentinel("_NO_DEFAULT")
 _ROUNDINGS = {"common": ROUND_HALF_UP, "ceil": ROUND_CEILING, "floor": ROUND_FLOOR}
 _JINJA_TEXT_FILTERS = (
     "capitalize",

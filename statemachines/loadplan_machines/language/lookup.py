@@ -8,7 +8,7 @@ from typing import Any
 from loadplan_machines.errors import Invalid, suggestion
 from loadplan_machines.language.values import describe, to_text
 
-Context = Mapping[str, Any]
+type Context = Mapping[str, Any]
 ROOTS = ("vars", "item", "error", "run", "env", "secrets")
 # Not evaluated: they tell the SQL around an expression how to write its value.
 SQL_FILTERS = ("identifier", "literal")

@@ -83,7 +83,7 @@ def aware(moment: datetime) -> datetime:
 def equal(a: Any, b: Any) -> bool:
     if isinstance(a, list | tuple) and isinstance(b, list | tuple):
         burn(len(a))
-        return len(a) == len(b) and all(map(equal, a, b))
+        return len(a) == len(b) and all(map(equal, a, b, strict=True))
     if isinstance(a, dict) and isinstance(b, dict):
         burn(len(a))
         return a.keys() == b.keys() and all(equal(each, b[key]) for key, each in a.items())

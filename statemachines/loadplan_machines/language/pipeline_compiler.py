@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
+lazy from cronsim import CronSim, CronSimError
+
 from loadplan_machines.errors import Invalid, suggestion
 from loadplan_machines.language.arguments import Surroundings
 from loadplan_machines.language.definition import Late, Pipeline, Schedule, Step, Variable
@@ -17,6 +19,7 @@ from loadplan_machines.language.step_compiler import StepCompiler
 from loadplan_machines.language.step_model import RESTARTS
 from loadplan_machines.language.values import TYPES, plain, read_as, to_json, to_text
 from loadplan_machines.language.yaml_reader import Map, Sequence, line_of
+lazy from loadplan_machines.language.dates import time_zone
 
 _TYPE_OF_DEFAULT = {
     str: "string",
@@ -172,11 +175,6 @@ class PipelineCompiler:
             return "null"
 
     def _schedule(self, keys: dict[str, Any]) -> Schedule:
-        # Only a pipeline with a schedule pays for these imports.
-        from cronsim import CronSim, CronSimError
-
-        from loadplan_machines.language.dates import time_zone
-
         cron = " ".join(_CRON_WORDS.get(keys["cron"].strip().lower(), keys["cron"]).split())
         timezone = keys.get("timezone", "UTC")
         try:

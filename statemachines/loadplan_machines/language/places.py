@@ -10,7 +10,7 @@ from loadplan_machines.errors import suggestion
 class Scope:
     """The variables that are written in one loop item, in one undo, or outside all of those."""
 
-    parent: "Scope | None" = None
+    parent: Scope | None = None
     writes: list[tuple[str, int]] = field(default_factory=list)  # name and line, in the file's order
     names: set[str] = field(default_factory=set)
 
@@ -28,7 +28,7 @@ class Siblings(NamedTuple):
     group: str  # "serial", "case" or "parallel"; or, for steps that no jump may leave, what they are
     positions: dict[str, int]
     at: int
-    outer: "Siblings | None"
+    outer: Siblings | None
 
 
 class Place(NamedTuple):

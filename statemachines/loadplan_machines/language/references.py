@@ -31,7 +31,7 @@ class Text(NamedTuple):
     file: str = ""  # if it is not the pipeline's
 
     @classmethod
-    def at(cls, holder: Map, key: str, content: str) -> "Text":
+    def at(cls, holder: Map, key: str, content: str) -> Text:
         is_block = key in holder.blocks
         return cls(content, holder.lines[key] + is_block, is_block)
 
@@ -42,7 +42,7 @@ class Text(NamedTuple):
 class References:
     """Checks the templates of one step, and gathers what they read."""
 
-    def __init__(self, variables: "VariableReads", place: Place, stored_in: str = "") -> None:
+    def __init__(self, variables: VariableReads, place: Place, stored_in: str = "") -> None:
         self._variables = variables
         self._report = variables.report
         self._place = place

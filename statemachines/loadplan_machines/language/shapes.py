@@ -158,7 +158,7 @@ class Keys:
         return SchemaValidator(self.shape)
 
     @cached_property
-    def optional(self) -> "Keys":
+    def optional(self) -> Keys:
         return Keys(self.keys)
 
 

@@ -28,7 +28,7 @@ from loadplan_machines.language.shapes import (
 MAX_NAME_CHARS = 500
 LOOP_MAX_PARALLEL = 64
 
-Fields = dict[str, tuple[Shape, str]]
+type Fields = dict[str, tuple[Shape, str]]
 
 STEPS = annotated(ANYTHING, allOf=[{"$ref": "#/$defs/steps"}])
 COUNT = number("integer", 0)

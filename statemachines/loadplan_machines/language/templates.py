@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from loadplan_machines.language.lookup import ROOTS, Context, TemplateError, look_up, look_up_root
 from loadplan_machines.language.values import plain, to_text
+lazy from loadplan_machines.language.expressions import Compiler
 
 __all__ = ["TemplateError", "evaluate", "holds", "render", "render_text", "render_url"]
 
@@ -64,10 +65,7 @@ def compile_expression(source: str, as_condition: bool = False) -> Expression:
     if len(source) > MAX_EXPRESSION_CHARS:
         raise TemplateError(f"an expression may have at most {MAX_EXPRESSION_CHARS:,} characters")
     if _PATH.fullmatch(source) and not as_condition:
-        return _compile_path(source)
-    # Most expressions are bare paths, so most processes are spared the import of Jinja.
-    from loadplan_machines.language.expressions import Compiler
-
+        return _compile_path(source)  # As most are, so most processes are spared the import of Jinja.
     compiler = Compiler(source)
     value = compiler.compile(as_condition)
     return Expression(source, value, frozenset(compiler.reads), compiler.last_filter)

@@ -14,7 +14,7 @@ from loadplan_machines.language.step_compiler import MAX_STEP_DEPTH
 from loadplan_machines.language.step_model import MAX_NAME_CHARS, RESTARTS
 from loadplan_machines.odi.export import OdiObject, read_export
 
-Yaml = dict[str, Any]
+type Yaml = dict[str, Any]
 
 _OF_NO_USE = ("SnpReferencedObject", "SnpFKXRef", "SnpScenFolder", "DwgExportSummary")
 _BOOKKEEPING = {

@@ -32,7 +32,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     key: tuple[str, ...] = ()
     indexes: dict[str, Index] = {}
 
-    def with_column_renamed(self, old: str, new: str) -> "Table":
+    def with_column_renamed(self, old: str, new: str) -> Table:
         def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
             return tuple(new if name == old else name for name in names)
 
@@ -46,13 +46,13 @@ class Catalog(Struct, omit_defaults=True):
     # The table that each alias stands for. Any other view is here too, with no table.
     aliases: dict[str, str] = {}
 
-    def copy(self) -> "Catalog":
+    def copy(self) -> Catalog:
         return Catalog(dict(self.tables), dict(self.aliases))
 
     def state(self, name: str) -> Table | str | None:
         return self.tables.get(name) or self.aliases.get(name)
 
-    def only(self, owned: "Catalog") -> "Catalog":
+    def only(self, owned: Catalog) -> Catalog:
         """The tables, columns, indexes and aliases that `owned` names, as they are here."""
         tables = {}
         for name, ours in owned.tables.items():

@@ -38,7 +38,7 @@ class Edit(Struct, frozen=True, omit_defaults=True):
             return (self.name,)
         return (self.table, self.name) if self.kind in _TABLE_RENAMES else (self.table,)
 
-    def inverse(self) -> "Edit":
+    def inverse(self) -> Edit:
         if self.kind in _TABLE_RENAMES:
             return Edit("rename_table", self.name, name=self.table)
         if self.old:

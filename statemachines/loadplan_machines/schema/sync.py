@@ -28,7 +28,7 @@ class Sync(Struct, frozen=True, omit_defaults=True):
     aliases: dict[str, str] = {}
     renames: dict[str, str] = {}
 
-    def masked(self) -> "Sync":
+    def masked(self) -> Sync:
         """This sync without the passwords that are written into its URLs."""
         return structs.replace(
             self,

@@ -12,6 +12,7 @@ from loadplan_machines.language.templates import parse
 from loadplan_machines.language.yaml_reader import Map, line_of, read_yaml
 from loadplan_machines.schema.pivots import known_code
 from loadplan_machines.schema.sync import Pivot, Sync
+lazy from loadplan_machines.language.json_schema import DRAFT, schema_of
 
 _URL = matching(r"[\s\S]*(?:://|\{\{)[\s\S]*", "a URL, such as sqlite:///data.db or {{ secrets.NAME }}")
 _PIVOT = Keys(
@@ -115,6 +116,4 @@ def _check_pivot(pivot: dict[str, Any], line: int, report: Report) -> None:
 
 def sync_schema() -> dict[str, Any]:
     """The JSON Schema of sync files, for editors."""
-    from loadplan_machines.language.json_schema import DRAFT, schema_of
-
     return {"$schema": DRAFT, "title": "loadplan sync", **schema_of(_SYNC)}

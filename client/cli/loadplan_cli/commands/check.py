@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
+lazy from importlib.metadata import entry_points
 
 import click
 
@@ -14,6 +15,7 @@ from loadplan_cli.screens.diagrams import mermaid, text_tree
 from loadplan_machines.errors import FilesNeeded, InvalidFile, Mistake
 from loadplan_machines.language.loader import Document, Source, load
 from loadplan_machines.language.yaml_reader import read_yaml
+lazy from loadplan_machines.schema.sync_file import read_sync
 
 
 @click.command()
@@ -63,8 +65,6 @@ def _names(file: str) -> list[str]:
         first = next((document.value for document in read_yaml(data, file)), None)
         if not isinstance(first, dict) or "steps" in first or first.keys().isdisjoint({"source", "target"}):
             raise
-    from loadplan_machines.schema.sync_file import read_sync
-
     return [read_sync(data, file, str(Path(file).resolve())).name]
 
 
@@ -79,6 +79,4 @@ def _documents(file: str, *, with_called: bool) -> list[Document]:
 
 
 def plugin_kinds() -> Collection[str]:
-    from importlib.metadata import entry_points
-
     return entry_points(group="loadplan.tasks").names

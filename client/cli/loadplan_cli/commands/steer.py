@@ -113,7 +113,7 @@ def _value(text: str | None) -> Any:
         return NO_OUTPUT
     try:
         value = decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return text
     # As a number, a version such as 1.10 would lose its spelling.
     return text if isinstance(value, Decimal) and repr(float(value)) != text else value

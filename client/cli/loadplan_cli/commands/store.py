@@ -12,6 +12,7 @@ from loadplan.home import find_home
 from loadplan_cli.options import connection_flags, dry_run_option, json_option, pass_client, read_duration
 from loadplan_cli.output import print_json, say
 from loadplan_cli.screens.words import counted
+lazy from loadplan_server import launch
 
 
 @click.command()
@@ -36,8 +37,6 @@ def backup(client: Client, file: Path, as_json: bool) -> None:
 @json_option
 def restore(file: Path, as_json: bool) -> None:
     """Replace the home's store with a backup. No engine may be running on the home."""
-    from loadplan_server import launch
-
     if connection_flags() or os.environ.get("LOADPLAN_SERVER"):
         raise InvalidInput(
             "restore works on this machine's home, so it takes no --server or $LOADPLAN_SERVER"

@@ -9,6 +9,7 @@ import click
 from loadplan.home import find_home
 from loadplan_cli.options import connection_flags, read_duration
 from loadplan_server.options import DEFAULT_GRACE_S
+lazy from loadplan_server.remote.launch import WorkerOptions, run_worker
 
 DEFAULT_CONCURRENCY = 8
 MAX_CONCURRENCY = 1024
@@ -53,8 +54,6 @@ MAX_CONCURRENCY = 1024
 )
 def worker(server: str | None, tls_root: str | None, **options: Any) -> None:
     """Run the tasks of some queues, for a server elsewhere. $LOADPLAN_TOKEN holds a worker's token."""
-    from loadplan_server.remote.launch import WorkerOptions, run_worker
-
     servers = connection_flags().get("--server") or os.environ.get("LOADPLAN_SERVER")
     if not servers:
         raise click.UsageError("name the server with --server HOST:PORT or $LOADPLAN_SERVER")

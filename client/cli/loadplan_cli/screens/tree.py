@@ -14,7 +14,7 @@ MIN_CHILD_RUN_ROWS = 3
 FAILED_STEPS_READ = 200
 MAX_UNCOUNTED_CHILDREN = 5
 
-Row = tuple[str, str, str, Span]  # state, indented name, time, remark
+type Row = tuple[str, str, str, Span]  # state, indented name, time, remark
 
 
 def headline(run: Run) -> Line:

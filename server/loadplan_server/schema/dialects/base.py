@@ -14,8 +14,9 @@ from loadplan_machines.schema.edits import Edit, apply
 from loadplan_machines.schema.names import Traits
 from loadplan_machines.schema.types import BINARY, TEXT, ColumnType
 from loadplan_server.databases import Database
+lazy from loadplan_server.schema.dialects.alter import alter
 
-Statements = list[str]
+type Statements = list[str]
 
 # In order, as some are subclasses of those after them.
 _SIMPLE_TYPES: dict[str, type[sa.types.TypeEngine[Any]]] = {
@@ -161,8 +162,6 @@ class Dialect:
             case Edit(kind="create_alias" | "refresh_alias"):
                 replace = "OR REPLACE " * (edit.kind == "refresh_alias")
                 return [] if synonyms else [f"CREATE {replace}VIEW {name} AS SELECT * FROM {table}"]
-        from loadplan_server.schema.dialects.alter import alter
-
         return alter(self, edit)
 
     def index_columns(self, table: Table, index: Index) -> str:
