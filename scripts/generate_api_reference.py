@@ -148,7 +148,8 @@ def type_of(field: FieldDescriptorProto, owner: DescriptorProto) -> str:
 
 
 def link(name: str) -> str:
-    return f"[{name}](#{name.lower()})"
+    """A request is described under its method."""
+    return f"[{name}](#{name.removesuffix('Request').lower()})"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -170,4 +171,4 @@ def render() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(render(), encoding="utf-8")
+    PAGE.write_text(render())

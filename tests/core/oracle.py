@@ -5,7 +5,6 @@ with the core, and holds only for pipelines whose result does not depend on timi
 the other, and an `async` child runs to its end as it is called. The operator is in oracle_commands.py.
 """
 
-import itertools
 from collections import Counter
 from typing import NamedTuple
 
@@ -48,10 +47,14 @@ class World:
         self.tries = []
         self.try_counts = Counter()
         self.records = []  # not undone yet, oldest first
-        self.clock = itertools.count(1)
+        self.clock = 0
+
+    def tick(self):
+        self.clock += 1
+        return self.clock
 
     def stamped(self, values):
-        return {name: (next(self.clock), value) for name, value in values.items()}
+        return {name: (self.tick(), value) for name, value in values.items()}
 
 
 class Run:
@@ -429,7 +432,7 @@ class Step:
 
     def do_call(self):
         self.launch()
-        self.called_with = self.values(), next(self.run.world.clock)
+        self.called_with = self.values(), self.run.world.tick()
         if self.child is None or self.spec["mode"] != "sync":
             self.start_child()
         else:
