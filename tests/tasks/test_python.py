@@ -2,6 +2,7 @@ import os
 import py_compile
 from datetime import date
 from decimal import Decimal
+from multiprocessing.shared_memory import SharedMemory
 
 import pytest
 
@@ -120,3 +121,21 @@ def test_modules_stay_loaded_while_nothing_is_edited(rig):
     first = rig.output({"python": "warm:read"}, generation=1)
     rig.output({"shell": "true"})
     assert rig.output({"python": "warm:read"}, generation=2) == first
+
+
+def test_a_process_pool_works_and_its_helpers_end_tidily_with_the_task(rig):
+    code = """
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import shared_memory, util
+        def square(number): return number**2
+        def main():
+            with ProcessPoolExecutor(2) as pool:
+                squares = list(pool.map(square, range(4)))
+            return squares, shared_memory.SharedMemory(create=True, size=1).name, util.get_temp_dir()
+    """
+    rig.write("many.py", code)
+    squares, memory, folder = rig.output({"python": "many:main"})
+    assert squares == [0, 1, 4, 9]
+    assert not os.path.exists(folder)
+    with pytest.raises(FileNotFoundError):  # The tracker frees it, unless it has to be killed.
+        SharedMemory(memory, track=False)

@@ -23,6 +23,7 @@ from loadplan_machines.language.masking import mask_urls
 from loadplan_server.tasks import registry
 from loadplan_server.tasks.task import Aborted, Task, TaskError
 from loadplan_server.workers import sessions, wire
+from loadplan_server.workers.helpers import dismiss_helpers
 from loadplan_server.workers.job import Job
 from loadplan_server.workers.lease import Lease
 from loadplan_server.workers.log_file import LogFile
@@ -168,6 +169,7 @@ class Worker:
         ended.launched = task.launched
         ended.spent = self.spent = self.spent or self.shells.has_other_children() or self._is_spoilt()
         if ended.spent:
+            dismiss_helpers()
             sessions.end([self._pid], wire.GRACE_S, but=self._pid)
         self._close_log()
         ended.took_s = time.monotonic() - self._began
