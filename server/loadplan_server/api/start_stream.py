@@ -53,10 +53,10 @@ class StartStream:
             if len(request.starts) > MAX_STARTS_IN_MESSAGE:
                 raise Exhausted(f"a message may have at most {MAX_STARTS_IN_MESSAGE} starts")
             for start in request.starts:
-                task = asyncio.create_task(self._answer(start))
+                task = asyncio.create_task(self._answer(start), eager_start=True)
                 self._starting.add(task)
                 task.add_done_callback(self._starting.discard)
-            # The starts go first. And a client that does not read is not read, so no replies pile up.
+            # Their commit goes first. And a client that does not read is not read, so no replies pile up.
             await asyncio.sleep(0)
             await self._is_caught_up.wait()
         await asyncio.gather(*self._starting)
