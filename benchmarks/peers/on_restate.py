@@ -86,5 +86,4 @@ async def system() -> AsyncIterator[workloads.Perform]:
 if __name__ == "__main__":
     import uvloop
 
-    asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
-    workloads.main(system)
+    workloads.main(system, uvloop.new_event_loop)

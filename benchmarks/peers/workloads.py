@@ -19,8 +19,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-Perform = Callable[[str, int], Awaitable[object]]
-System = Callable[[], AbstractAsyncContextManager[Perform]]
+type Perform = Callable[[str, int], Awaitable[object]]
+type System = Callable[[], AbstractAsyncContextManager[Perform]]
 
 FANOUT_WIDTH = 64
 SAMPLES = 5
@@ -94,7 +94,7 @@ async def _time(system: System, workload: Workload) -> float:
         return statistics.median([await _time_once(perform, workload) for _ in range(SAMPLES)])
 
 
-def main(system: System) -> None:
+def main(system: System, new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None) -> None:
     """Time the workload that the command line names, in a fresh folder, and print the median."""
     workload = WORKLOADS[sys.argv[1]].scaled(float(os.environ.get("SCALE", 1)))
     in_memory = "/dev/shm" if Path("/dev/shm").is_dir() else None
@@ -104,4 +104,4 @@ def main(system: System) -> None:
         chdir(folder),
     ):
         os.environ["STEP_COUNT_FILE"] = counted.name
-        print(json.dumps(asyncio.run(_time(system, workload))))
+        print(json.dumps(asyncio.run(_time(system, workload), loop_factory=new_loop)))
