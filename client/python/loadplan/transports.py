@@ -24,13 +24,13 @@ class Transport(ABC):
     streams_starts = False
 
     def open(self, target: str, options: Options, *, tls: bool, tls_root: bytes | None) -> Any:
-        api = self._api(grpc)
+        api = self._api()
         if tls:
             return api.secure_channel(target, grpc.ssl_channel_credentials(tls_root), options)
         return api.insecure_channel(target, options)
 
     @abstractmethod
-    def _api(self, grpc: Any) -> Any:
+    def _api(self) -> Any:
         """The module whose channels this transport uses."""
 
     @abstractmethod
@@ -53,7 +53,7 @@ class BlockingTransport(Transport):
     def __init__(self) -> None:
         self._lock = threading.Lock()
 
-    def _api(self, grpc: Any) -> Any:
+    def _api(self) -> Any:
         return grpc
 
     async def result(self, outcome: Any) -> Any:
@@ -76,9 +76,8 @@ class AsyncioTransport(Transport):
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
-        self._sleep = asyncio.sleep
 
-    def _api(self, grpc: Any) -> Any:
+    def _api(self) -> Any:
         return grpc.aio
 
     async def result(self, outcome: Any) -> Any:
@@ -88,7 +87,7 @@ class AsyncioTransport(Transport):
         return await call.read() or None  # Only EOF is false.
 
     async def sleep(self, seconds: float) -> None:
-        await self._sleep(seconds)
+        await asyncio.sleep(seconds)
 
     def exclusively(self) -> AbstractAsyncContextManager[None]:
         return self._lock
