@@ -14,7 +14,7 @@ import trustme
 from loadplan import AsyncClient, Client, errors
 from loadplan.schema import AsyncSchema, Schema
 from tests.support.needs import ROOT
-from tests.support.project import free_port, is_alive, until
+from tests.support.project import PATIENCE_S, free_port, is_alive, until
 
 QUICK = "name: quick\nvars: {n: 0}\nsteps: {set: {twice: '{{ 2 * vars.n }}'}}"
 GATED = "name: gated\nsteps: [{name: gate, approval: Go?}, {name: after, set: {done: true}}]"
@@ -167,3 +167,19 @@ def test_the_manual_names_every_method():
     assert [
         name for name in dir(Client) + dir(Schema) if not name.startswith("_") and f"`{name}(" not in page
     ] == []
+
+
+def test_a_program_that_is_interrupted_while_grpc_begins_a_call_still_exits(project):
+    program = """
+        import grpc._channel, signal, sys
+        from loadplan import Client
+
+        grpc._channel._run_channel_spin_thread = lambda _: signal.default_int_handler(signal.SIGINT, None)
+        try:
+            with Client(sys.argv[1], token=sys.argv[2]) as client:
+                list(client.events())
+        except KeyboardInterrupt:
+            sys.exit(130)
+    """
+    command = [sys.executable, project.write("program.py", program), project.serve().grpc, project.token]
+    assert subprocess.run(command, timeout=PATIENCE_S).returncode == 130

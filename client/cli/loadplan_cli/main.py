@@ -102,17 +102,23 @@ def loadplan(server: str | None) -> None:
 def main() -> int:
     prepare_streams()
     # By way of an exception, so that the cursor is given back and no half-written backup stays.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(exits.TERMINATED))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(_cut_short(exits.TERMINATED)))
     try:
         status: int | None = loadplan.main(prog_name="loadplan", standalone_mode=False)
     except click.ClickException as error:
         error.show()
         return exits.BAD_INPUT
     except click.Abort:
-        return exits.INTERRUPTED
+        return _cut_short(exits.INTERRUPTED)
     except Exception as error:
         return _report(error)
     return status or exits.OK
+
+
+def _cut_short(status: int) -> int:
+    """A signal can leave an object of gRPC's half made, and freeing that would print a traceback."""
+    sys.unraisablehook = lambda _: None
+    return status
 
 
 def _report(error: Exception) -> int:

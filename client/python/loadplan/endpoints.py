@@ -45,7 +45,7 @@ class Endpoint(ABC):
 
     async def close(self) -> None:
         while self._links:
-            await self._transport.result(self._links.popitem()[1].channel.close())
+            await self._transport.close(self._links.popitem()[1].channel)
 
 
 class Servers(Endpoint):

@@ -18,6 +18,8 @@ lazy import grpc
 
 type Options = Sequence[tuple[str, int | str]]
 
+CLOSE_PATIENCE_S = 0.5
+
 
 class Transport(ABC):
     # A blocking stream needs two more threads, and passing a start through them costs more than a call.
@@ -34,8 +36,11 @@ class Transport(ABC):
         """The module whose channels this transport uses."""
 
     @abstractmethod
+    async def close(self, channel: Any) -> None: ...
+
+    @abstractmethod
     async def result(self, outcome: Any) -> Any:
-        """The value of what a channel or a unary method has returned."""
+        """The value of what a unary method has returned."""
 
     @abstractmethod
     async def read(self, call: Any) -> Any:
@@ -55,6 +60,12 @@ class BlockingTransport(Transport):
 
     def _api(self) -> Any:
         return grpc
+
+    async def close(self, channel: Any) -> None:
+        # gRPC cancels every call and then waits for it: for ever, if Ctrl-C came while it was beginning one.
+        closing = threading.Thread(target=channel.close, name="loadplan-close", daemon=True)
+        closing.start()
+        closing.join(CLOSE_PATIENCE_S)
 
     async def result(self, outcome: Any) -> Any:
         return outcome
@@ -79,6 +90,9 @@ class AsyncioTransport(Transport):
 
     def _api(self) -> Any:
         return grpc.aio
+
+    async def close(self, channel: Any) -> None:
+        await channel.close()
 
     async def result(self, outcome: Any) -> Any:
         return await outcome
